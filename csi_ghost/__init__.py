@@ -1,0 +1,3 @@
+"""Reads Proxmox and Kubernetes, and says where the two disagree."""
+
+__version__ = "0.1.0"

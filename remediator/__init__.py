@@ -1,0 +1,1 @@
+"""Re-confirms ghosts and detaches them. The only package that writes to Proxmox."""
