@@ -1,0 +1,15 @@
+FROM python:3.13-slim-bookworm AS build
+COPY . /src
+RUN python -m venv /opt/csi-ghost \
+    && /opt/csi-ghost/bin/pip install --no-cache-dir --constraint /src/constraints.txt /src
+
+FROM python:3.13-slim-bookworm
+COPY --from=build /opt/csi-ghost /opt/csi-ghost
+ENV PATH=/opt/csi-ghost/bin:$PATH \
+    PYTHONDONTWRITEBYTECODE=1 \
+    PYTHONUNBUFFERED=1
+# A number, so that the kubelet can tell that it is not root. Only /tmp need be writable.
+USER 65532:65532
+EXPOSE 19621 19622
+# One image holds csi-ghost-exporter, csi-ghost-remediator and ghostctl.
+CMD ["ghostctl", "--help"]

@@ -1,0 +1,16 @@
+{{/* How the operator's Prometheus and Alertmanager verify a component that serves TLS. */}}
+{{- define "csi-ghost.tlsConfig" -}}
+{{- $tls := (get .root.Values .component).tls -}}
+serverName: {{ include "csi-ghost.host" . }}
+{{- with $tls.caKey }}
+ca:
+  secret: {name: {{ quote $tls.existingSecret }}, key: {{ quote . }}}
+{{- end }}
+{{- end }}
+
+{{- define "csi-ghost.monitoringMetadata" -}}
+name: {{ include "csi-ghost.fullname" . }}
+namespace: {{ .Release.Namespace | quote }}
+labels:
+  {{- include "csi-ghost.labels" (dict "root" . "extra" .Values.monitoring.labels) | nindent 2 }}
+{{- end }}

@@ -1,0 +1,78 @@
+{{/*
+Templates that concern one component take (dict "root" $ "component" "exporter" or "remediator").
+*/}}
+
+{{/* Cut so that "-remediator" still fits in a CronJob's 52 characters. */}}
+{{- define "csi-ghost.fullname" -}}
+{{- $name := ternary .Release.Name (printf "%s-csi-ghost" .Release.Name) (contains "csi-ghost" .Release.Name) -}}
+{{- $name | trunc 41 | trimSuffix "-" -}}
+{{- end }}
+
+{{- define "csi-ghost.name" -}}
+{{ include "csi-ghost.fullname" .root }}-{{ .component }}
+{{- end }}
+
+{{- define "csi-ghost.host" -}}
+{{ include "csi-ghost.name" . }}.{{ .root.Release.Namespace }}.svc
+{{- end }}
+
+{{- define "csi-ghost.port" -}}
+{{ get (dict "exporter" 19621 "remediator" 19622) .component }}
+{{- end }}
+
+{{- define "csi-ghost.scheme" -}}
+{{ (get .root.Values .component).tls.existingSecret | empty | ternary "http" "https" }}
+{{- end }}
+
+{{- define "csi-ghost.webhookUrl" -}}
+{{- $this := dict "root" . "component" "remediator" -}}
+{{ include "csi-ghost.scheme" $this }}://{{ include "csi-ghost.host" $this }}:{{ include "csi-ghost.port" $this }}/webhook
+{{- end }}
+
+{{- define "csi-ghost.webhookSecret" -}}
+{{ .Values.remediator.webhookToken.existingSecret | default (printf "%s-webhook-token" (include "csi-ghost.fullname" .)) }}
+{{- end }}
+
+{{/* The enabled components, as a JSON list. */}}
+{{- define "csi-ghost.components" -}}
+{{- $components := list -}}
+{{- range list "exporter" "remediator" -}}
+{{- if (get $.Values .).enabled }}{{ $components = append $components . }}{{ end -}}
+{{- end -}}
+{{ toJson $components }}
+{{- end }}
+
+{{/* Those of them that listen on a port. */}}
+{{- define "csi-ghost.services" -}}
+{{- $components := include "csi-ghost.components" . | fromJsonArray -}}
+{{ eq .Values.remediator.mode "cronjob" | ternary (without $components "remediator") $components | toJson }}
+{{- end }}
+
+{{/* Not empty when there is a webhook for Alertmanager to call. */}}
+{{- define "csi-ghost.hasWebhook" -}}
+{{- if include "csi-ghost.services" . | fromJsonArray | has "remediator" }}true{{ end -}}
+{{- end }}
+
+{{/* For this and the labels, the component may be left out. */}}
+{{- define "csi-ghost.selector" -}}
+app.kubernetes.io/name: csi-ghost
+app.kubernetes.io/instance: {{ .root.Release.Name | quote }}
+{{- with .component }}
+app.kubernetes.io/component: {{ . }}
+{{- end }}
+{{- end }}
+
+{{/* `extra` holds the user's labels, which may not displace ours. */}}
+{{- define "csi-ghost.labels" -}}
+{{- $labels := include "csi-ghost.selector" . | fromYaml -}}
+{{- $_ := set $labels "app.kubernetes.io/version" .root.Chart.AppVersion -}}
+{{- $_ := set $labels "app.kubernetes.io/managed-by" .root.Release.Service -}}
+{{ merge $labels (.extra | default dict) | toYaml }}
+{{- end }}
+
+{{- define "csi-ghost.metadata" -}}
+name: {{ include "csi-ghost.name" . }}
+namespace: {{ .root.Release.Namespace | quote }}
+labels:
+  {{- include "csi-ghost.labels" . | nindent 2 }}
+{{- end }}

@@ -1,0 +1,164 @@
+{{/* The second settings file. It follows the Secret's config.yaml, so its keys win. */}}
+{{- define "csi-ghost.settings" -}}
+{{- $values := get .root.Values .component -}}
+{{- $settings := dict "kubernetes" (dict "namespace" .root.Release.Namespace) "remediator" dict -}}
+{{- with $values.settings }}{{ $_ := set $settings $.component (deepCopy .) }}{{ end -}}
+{{- $_ := set $settings.remediator "dry_run" .root.Values.dryRun -}}
+{{- if and (eq .component "remediator") (include "csi-ghost.hasWebhook" .root) -}}
+{{- $_ := set $settings.remediator "webhook_token_file" "/etc/csi-ghost/webhook/token" -}}
+{{- end -}}
+{{- if include "csi-ghost.servesTls" . -}}
+{{- $_ := set $settings "web" (dict "tls_cert_file" "/etc/csi-ghost/tls/tls.crt" "tls_key_file" "/etc/csi-ghost/tls/tls.key") -}}
+{{- end -}}
+{{ toYaml $settings }}
+{{- end }}
+
+{{- define "csi-ghost.servesTls" -}}
+{{- if include "csi-ghost.services" .root | fromJsonArray | has .component -}}
+{{ (get .root.Values .component).tls.existingSecret }}
+{{- end -}}
+{{- end }}
+
+{{/* The pod template of both Deployments and of the CronJob. */}}
+{{- define "csi-ghost.pod" -}}
+{{- $root := .root -}}
+{{- $values := get $root.Values .component -}}
+{{- $serves := include "csi-ghost.services" $root | fromJsonArray | has .component -}}
+{{- $webhook := and $serves (eq .component "remediator") -}}
+{{- $tlsSecret := include "csi-ghost.servesTls" . -}}
+{{- $scheme := include "csi-ghost.scheme" . -}}
+{{- $configFiles := list "/etc/proxmox/config.yaml" "/etc/csi-ghost/settings/settings.yaml" -}}
+{{- $annotations := dict "checksum/settings" (include "csi-ghost.settings" . | sha256sum) -}}
+{{- if and $serves $root.Values.monitoring.scrapeAnnotations -}}
+{{- $_ := set $annotations "prometheus.io/scrape" "true" -}}
+{{- $_ := set $annotations "prometheus.io/port" (include "csi-ghost.port" .) -}}
+{{- $_ := set $annotations "prometheus.io/scheme" $scheme -}}
+{{- end -}}
+metadata:
+  labels:
+    {{- include "csi-ghost.labels" (dict "root" $root "component" .component "extra" $values.podLabels) | nindent 4 }}
+  annotations:
+    {{- merge $annotations $values.podAnnotations | toYaml | nindent 4 }}
+spec:
+  serviceAccountName: {{ include "csi-ghost.name" . }}
+  enableServiceLinks: false
+  restartPolicy: {{ ternary "Always" "Never" $serves }}
+  {{- if eq .component "remediator" }}
+  # A detach under way may take 75 s to finish.
+  terminationGracePeriodSeconds: 90
+  {{- end }}
+  securityContext:
+    runAsNonRoot: true
+    runAsUser: 65532
+    runAsGroup: 65532
+    seccompProfile:
+      type: RuntimeDefault
+  {{- with $root.Values.imagePullSecrets }}
+  imagePullSecrets:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+  {{- range $key := list "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
+  {{- with get $values $key }}
+  {{- dict $key . | toYaml | nindent 2 }}
+  {{- end }}
+  {{- end }}
+  {{- if $serves }}
+  topologySpreadConstraints:
+    - maxSkew: 1
+      topologyKey: kubernetes.io/hostname
+      whenUnsatisfiable: ScheduleAnyway
+      labelSelector:
+        matchLabels:
+          {{- include "csi-ghost.selector" . | nindent 10 }}
+  {{- end }}
+  containers:
+    - name: {{ .component }}
+      image: {{ printf "%s:%s" $root.Values.image.repository ($root.Values.image.tag | default $root.Chart.AppVersion) | quote }}
+      imagePullPolicy: {{ $root.Values.image.pullPolicy }}
+      command: {{ ternary (list (print "csi-ghost-" .component)) (list "ghostctl" "reconcile") $serves | toJson }}
+      args:
+        {{- range $configFiles }}
+        - --config.file={{ . }}
+        {{- end }}
+        {{- if $serves }}
+        - --web.listen-address=:{{ include "csi-ghost.port" . }}
+        - --log.level={{ $root.Values.log.level }}
+        - --log.format={{ $root.Values.log.format }}
+        {{- else if not $root.Values.dryRun }}
+        - --apply
+        {{- end }}
+      env:
+        # So that `kubectl exec ... ghostctl` needs no flags.
+        - name: CSI_GHOST_CONFIG
+          value: {{ join ":" $configFiles }}
+        {{- if and (not $serves) $values.cronJob.pushgateway }}
+        - name: PUSHGATEWAY
+          value: {{ $values.cronJob.pushgateway | quote }}
+        {{- end }}
+        {{- with $values.extraEnv }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+      {{- if $serves }}
+      ports:
+        - name: web
+          containerPort: {{ include "csi-ghost.port" . }}
+      startupProbe:
+        httpGet: {path: /-/healthy, port: web, scheme: {{ upper $scheme }}}
+        periodSeconds: 2
+        timeoutSeconds: 2
+        failureThreshold: 60
+      livenessProbe:
+        httpGet: {path: /-/healthy, port: web, scheme: {{ upper $scheme }}}
+        periodSeconds: 20
+        timeoutSeconds: 5
+      readinessProbe:
+        httpGet: {path: /-/ready, port: web, scheme: {{ upper $scheme }}}
+        periodSeconds: 10
+        timeoutSeconds: 5
+      {{- end }}
+      resources:
+        {{- toYaml $values.resources | nindent 8 }}
+      securityContext:
+        allowPrivilegeEscalation: false
+        readOnlyRootFilesystem: true
+        capabilities:
+          drop: [ALL]
+      volumeMounts:
+        - {name: proxmox, mountPath: /etc/proxmox, readOnly: true}
+        - {name: settings, mountPath: /etc/csi-ghost/settings, readOnly: true}
+        - {name: tmp, mountPath: /tmp}
+        {{- if $webhook }}
+        - {name: webhook, mountPath: /etc/csi-ghost/webhook, readOnly: true}
+        {{- end }}
+        {{- if $tlsSecret }}
+        - {name: tls, mountPath: /etc/csi-ghost/tls, readOnly: true}
+        {{- end }}
+        {{- with $values.extraVolumeMounts }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+  volumes:
+    - name: proxmox
+      secret:
+        {{- $missing := printf "set existingSecret or %s.existingSecret to a Secret with the key config.yaml" .component }}
+        secretName: {{ $values.existingSecret | default $root.Values.existingSecret | required $missing | quote }}
+    - name: settings
+      configMap:
+        name: {{ include "csi-ghost.name" . }}
+    - name: tmp
+      emptyDir: {medium: Memory, sizeLimit: 16Mi}
+    {{- if $webhook }}
+    - name: webhook
+      secret:
+        secretName: {{ include "csi-ghost.webhookSecret" $root | quote }}
+        items:
+          - {key: {{ $values.webhookToken.key | quote }}, path: token}
+    {{- end }}
+    {{- with $tlsSecret }}
+    - name: tls
+      secret:
+        secretName: {{ quote . }}
+    {{- end }}
+    {{- with $values.extraVolumes }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
+{{- end }}

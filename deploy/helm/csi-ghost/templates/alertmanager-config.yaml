@@ -1,0 +1,20 @@
+{{- if .Values.monitoring.alertmanagerConfig.enabled }}
+{{- if not (include "csi-ghost.hasWebhook" .) }}
+{{- fail "monitoring.alertmanagerConfig routes to the webhook: it needs remediator.enabled and remediator.mode=webhook" }}
+{{- end }}
+{{- $this := dict "root" . "component" "remediator" }}
+{{- $spec := (.Files.Get "files/alertmanagerconfig.yml" | fromYaml).spec }}
+{{- $webhook := first (first $spec.receivers).webhookConfigs }}
+{{- $_ := set $webhook "url" (include "csi-ghost.webhookUrl" .) }}
+{{- $token := dict "name" (include "csi-ghost.webhookSecret" .) "key" .Values.remediator.webhookToken.key }}
+{{- $_ := set $webhook.httpConfig.authorization "credentials" $token }}
+{{- if include "csi-ghost.servesTls" $this }}
+{{- $_ := set $webhook.httpConfig "tlsConfig" (include "csi-ghost.tlsConfig" $this | fromYaml) }}
+{{- end }}
+apiVersion: monitoring.coreos.com/v1alpha1
+kind: AlertmanagerConfig
+metadata:
+  {{- include "csi-ghost.monitoringMetadata" . | nindent 2 }}
+spec:
+  {{- toYaml $spec | nindent 2 }}
+{{- end }}

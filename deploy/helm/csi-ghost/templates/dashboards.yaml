@@ -1,0 +1,22 @@
+{{- $dashboards := .Values.monitoring.dashboards }}
+{{- if $dashboards.enabled }}
+{{- range $path, $_ := .Files.Glob "files/dashboards/*.json" }}
+{{- $name := printf "%s-%s" (include "csi-ghost.fullname" $) (base $path | trimSuffix ".json") }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ $name }}-dashboard
+  namespace: {{ $dashboards.namespace | default $.Release.Namespace | quote }}
+  labels:
+    {{- include "csi-ghost.labels" (dict "root" $ "extra" $dashboards.labels) | nindent 4 }}
+  {{- with $dashboards.annotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+data:
+  {{- /* The sidecar writes every dashboard into one folder, by key. */}}
+  {{ $name }}.json: |
+    {{- $.Files.Get $path | trim | nindent 4 }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,26 @@
+{{- if .Values.networkPolicy.enabled }}
+{{- range include "csi-ghost.components" . | fromJsonArray }}
+{{- $this := dict "root" $ "component" . }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  {{- include "csi-ghost.metadata" $this | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels:
+      {{- include "csi-ghost.selector" $this | nindent 6 }}
+  policyTypes: [Ingress{{ if $.Values.networkPolicy.egress }}, Egress{{ end }}]
+  {{- if include "csi-ghost.services" $ | fromJsonArray | has . }}
+  ingress:
+    - ports:
+        - port: {{ include "csi-ghost.port" $this }}
+      from:
+        {{- toYaml $.Values.networkPolicy.from | nindent 8 }}
+  {{- end }}
+  {{- with $.Values.networkPolicy.egress }}
+  egress:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,79 @@
+{{- range include "csi-ghost.components" . | fromJsonArray }}
+{{- $this := dict "root" $ "component" . }}
+{{- $name := include "csi-ghost.name" $this }}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "csi-ghost.metadata" $this | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}
+  labels:
+    {{- include "csi-ghost.labels" $this | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [nodes, persistentvolumes]
+    verbs: [list]
+  - apiGroups: [storage.k8s.io]
+    resources: [csinodes, volumeattachments]
+    verbs: [list]
+  {{- if eq . "remediator" }}
+  # To see whether a pod on the node wants the volume.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
+  # Fences. The admission policy keeps these verbs off every other VolumeAttachment.
+  - apiGroups: [storage.k8s.io]
+    resources: [volumeattachments]
+    verbs: [create, delete, patch]
+  # On the Node and on the claim, which may be in any namespace.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ $name }}
+  labels:
+    {{- include "csi-ghost.labels" $this | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ $.Release.Namespace | quote }}}
+{{- if eq . "remediator" }}
+---
+# The remediator makes its ledger and Lease itself, so that no upgrade or rollback resets the cap.
+# RBAC cannot limit `create` to a name.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "csi-ghost.metadata" $this | nindent 2 }}
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [csi-ghost-ledger]
+    verbs: [get, patch]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [csi-ghost]
+    verbs: [get, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- include "csi-ghost.metadata" $this | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ $.Release.Namespace | quote }}}
+{{- end }}
+{{- end }}

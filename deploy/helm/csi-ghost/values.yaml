@@ -1,0 +1,128 @@
+# A Secret in the release's namespace whose key config.yaml holds `clusters`. The CSI driver's own
+# Secret will do, but exporter.existingSecret and remediator.existingSecret let each service have a
+# weaker token. The whole Secret is mounted at /etc/proxmox, so config.yaml can name its other
+# keys: `ca_file: ca.pem`, `token_secret_file: token`.
+existingSecret: ""
+
+# While true, the remediator says what it would detach and detaches nothing.
+dryRun: true
+
+image:
+  # No image is published. Build the Dockerfile, push it and name it here.
+  repository: registry.example.com/csi-ghost
+  # Default: the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+log:
+  level: info
+  format: logfmt
+
+exporter:
+  enabled: true
+  # Wins over the shared existingSecret. Its token needs VM.Audit.
+  existingSecret: ""
+  # Each replica reads Proxmox for itself.
+  replicas: 1
+  # The `exporter` section of the settings, such as refresh_interval.
+  settings: {}
+  tls:
+    # Serve HTTPS from this Secret's tls.crt and tls.key. The certificate must name
+    # <service>.<namespace>.svc.
+    existingSecret: ""
+    # The key of that Secret that Prometheus and Alertmanager trust. Empty: their system roots.
+    caKey: ca.crt
+  # The exporter uses about 100 MB at 100 VMs and 200 MB at 1,000.
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+    limits: {memory: 384Mi}
+  # For a CA or token kept outside the Secret. Claims are refused: csi-ghost has to start when
+  # volumes cannot attach.
+  extraVolumes: []
+  extraVolumeMounts: []
+  extraEnv: []
+  podAnnotations: {}
+  podLabels: {}
+  priorityClassName: ""
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+
+# Keys without a comment work as the exporter's do.
+remediator:
+  enabled: true
+  # webhook: a Deployment that Alertmanager calls.
+  # cronjob: `ghostctl reconcile` on a schedule, which needs no monitoring.
+  mode: webhook
+  # Its token needs VM.Audit and VM.Config.Disk.
+  existingSecret: ""
+  # Replicas share one cap and never detach at the same time.
+  replicas: 1
+  # The `remediator` section of the settings, such as max_detaches, confirm_after and ignore.
+  settings: {}
+  webhookToken:
+    # Empty: the chart makes a token and keeps it across upgrades. `helm template`, and so Argo CD,
+    # cannot look the old one up and would make a new one each time: name your own Secret there.
+    existingSecret: ""
+    key: token
+  cronJob:
+    schedule: "*/10 * * * *"
+    # Must cover confirm_orphans_after and the detaches.
+    activeDeadlineSeconds: 1200
+    # Where each run pushes its counts, such as http://pushgateway.monitoring:9091.
+    pushgateway: ""
+  tls:
+    existingSecret: ""
+    caKey: ca.crt
+  # The limit leaves room for `kubectl exec ... ghostctl` beside the service.
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+    limits: {memory: 512Mi}
+  extraVolumes: []
+  extraVolumeMounts: []
+  extraEnv: []
+  podAnnotations: {}
+  podLabels: {}
+  priorityClassName: ""
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+
+# Confines the remediator to its own fences, which RBAC cannot. Needs Kubernetes 1.30.
+admissionPolicy:
+  enabled: true
+
+networkPolicy:
+  enabled: true
+  # Who may reach the services' ports. Default: any pod. Narrow it to your monitoring's namespace.
+  from:
+    - namespaceSelector: {}
+  # Empty leaves egress open. Rules given here must allow DNS, the API server and Proxmox.
+  egress: []
+
+monitoring:
+  # Put on the three objects below. kube-prometheus-stack silently ignores a ServiceMonitor or
+  # PrometheusRule that lacks `release: <the stack's release name>`.
+  labels: {}
+  serviceMonitor:
+    enabled: false
+    interval: 30s
+  prometheusRule:
+    enabled: false
+    # Occupied SCSI slots of one VM.
+    diskThresholds:
+      warning: 20
+      critical: 25
+  alertmanagerConfig:
+    enabled: false
+  # ConfigMaps for Grafana's sidecar.
+  dashboards:
+    enabled: false
+    # Default: the release's. Set it if the sidecar watches only Grafana's own namespace.
+    namespace: ""
+    labels:
+      grafana_dashboard: "1"
+    annotations: {}
+  # prometheus.io/* annotations on the pods, for a Prometheus without the operator.
+  scrapeAnnotations: false

@@ -1,0 +1,27 @@
+terraform {
+  required_version = ">= 1.6"
+
+  required_providers {
+    helm = {
+      source  = "registry.terraform.io/hashicorp/helm"
+      version = "~> 3.0"
+    }
+  }
+}
+
+resource "helm_release" "csi_ghost" {
+  name      = var.name
+  namespace = var.namespace
+  chart     = "${path.module}/../helm/csi-ghost"
+  wait      = var.wait
+
+  # The later document wins, so dry_run alone decides whether disks are detached.
+  values = [
+    yamlencode(var.values),
+    yamlencode({
+      existingSecret = var.existing_secret
+      dryRun         = var.dry_run
+      image          = { repository = var.image_repository }
+    }),
+  ]
+}

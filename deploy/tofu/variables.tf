@@ -1,0 +1,43 @@
+variable "image_repository" {
+  description = "Where you pushed the image. None is published."
+  type        = string
+}
+
+variable "existing_secret" {
+  description = "A Secret whose key config.yaml holds `clusters`. Leave it out if `values` names one for each service."
+  type        = string
+  default     = ""
+  nullable    = false
+}
+
+variable "dry_run" {
+  description = "While true, nothing is detached."
+  type        = bool
+  default     = true
+  nullable    = false
+}
+
+variable "values" {
+  description = "Any other values of the chart. The variables above win over these."
+  type        = any
+  default     = {}
+  nullable    = false
+}
+
+variable "name" {
+  description = "The Helm release's name."
+  type        = string
+  default     = "csi-ghost"
+}
+
+variable "namespace" {
+  description = "The namespace of the release and the ledger. It exists already, since it holds the Secret."
+  type        = string
+  default     = "csi-ghost"
+}
+
+variable "wait" {
+  description = "Wait until the pods are ready, which they are once they can read both clusters."
+  type        = bool
+  default     = true
+}
