@@ -1,0 +1,1 @@
+"""Builds the dashboards in dashboards/. Nothing here runs in production."""

@@ -1,0 +1,45 @@
+"""PromQL that both dashboards share.
+
+Replicas report the same VMs and disks, so a gauge is reduced with max before anything is summed.
+"""
+
+VM = "pve_cluster, vmid, k8s_node"
+DISK = f"{VM}, slot, volume, pv, claim_namespace, claim"
+
+
+def series(metric: str, *matchers: str) -> str:
+    """A selector that follows the dashboard's job and instance variables."""
+    return metric + "{" + ", ".join(['job=~"$job"', 'instance=~"$instance"', *matchers]) + "}"
+
+
+def per_vm(metric: str, *matchers: str) -> str:
+    return f"max by ({VM}) ({series(metric, *matchers)})"
+
+
+def running(component: str) -> str:
+    """One series per replica that is being scraped."""
+    return series("csi_ghost_build_info", f'component="{component}"')
+
+
+def problems(**queries: str) -> str:
+    """The union of the queries, each with its keyword as the label `problem`."""
+    return "\nor ".join(
+        f'label_replace({query}, "problem", "{name}", "", "")' for name, query in queries.items()
+    )
+
+
+_REGIONS = series("csi_ghost_source_up", 'source="proxmox"')
+
+BLIND_SPOTS = problems(
+    source_unreadable=f"min by (source, pve_cluster) ({series('csi_ghost_source_up')}) == 0",
+    vm_unreadable=f"{per_vm('csi_ghost_vm_up')} == 0",
+    region_unwatched=(
+        f"group by (pve_cluster) (last_over_time({_REGIONS}[1d]))"
+        f" unless on (pve_cluster) {_REGIONS}"
+    ),
+)
+
+
+def zero_only_if_all_seen(count: str) -> str:
+    """Beside a blind spot a count of zero proves nothing, so it becomes "no data"."""
+    return f"({count}) > 0\nor (({count}) unless on () ({BLIND_SPOTS}))"

@@ -1,0 +1,155 @@
+"""The Remediation dashboard: what the remediator does, and why it holds back.
+
+Replicas share one ledger and report the same gauges, but each counts its own attempts and
+webhook calls. So gauges are reduced with max or min, and counters are summed.
+"""
+
+from grafana.panels import (
+    GREEN_THEN_ORANGE,
+    GREEN_THEN_RED,
+    NEUTRAL,
+    band,
+    dashboard,
+    graph,
+    heading,
+    listing,
+    stat,
+)
+from grafana.queries import per_vm, problems, running, series
+
+SOURCES = f"min by (source, pve_cluster) ({series('csi_ghost_remediator_source_up')})"
+LAST_PASS = series("csi_ghost_remediator_last_pass_timestamp_seconds")
+HOLDS = f"max by (reason) ({series('csi_ghost_held_disks')})"
+BUDGET = f"min({series('csi_ghost_budget_remaining')})"
+DRY_RUN = f"min({series('csi_ghost_dry_run')})"
+# The limit of CsiGhostRemediatorStale.
+STALE_SECONDS = 600
+
+
+def attempts_in_range(outcomes: str) -> str:
+    """increase() misses what a new process counted before its first scrape, so add that."""
+    counter = series("csi_ghost_detaches_total", f'outcome=~"{outcomes}"')
+    increase = f"increase({counter}[$__range])"
+    young = f"time() - {series('process_start_time_seconds')} < $__range_s"
+    since_start = f"({counter} unless {increase} > {counter}) and ignoring (outcome) {young}"
+    return f"round(sum(({since_start}) or {increase}))"
+
+
+def zero_only_if_running(count: str) -> str:
+    """A range outlives the remediator, and its old zero would stay green."""
+    return f"({count}) > 0\nor (({count}) and on () {running('remediator')})"
+
+
+STATE = stat(
+    "Remediator",
+    "Working when every replica can read all its sources and has finished a pass in 10 minutes.",
+    f"min({SOURCES}) * (time() - min({LAST_PASS}) <= bool {STALE_SECONDS})",
+    {0: "red", 1: "green"},
+    words={0: "Stuck", 1: "Working"},
+)
+MODE = stat(
+    "Mode",
+    "In a dry run nothing is detached. Live when any replica may detach.",
+    DRY_RUN,
+    {0: "blue", 1: "yellow"},
+    words={0: "Live", 1: "Dry run"},
+)
+HELD = stat(
+    "Held",
+    "Ghosts that an alert asked about and a guard holds. Unknown, not 0, while a source is down.",
+    f"sum({HOLDS}) > 0 or (sum({HOLDS}) unless on () {SOURCES} == 0)",
+    GREEN_THEN_ORANGE,
+)
+BAD_ATTEMPTS = stat(
+    "Bad detaches",
+    "Attempts in the time range that failed or whose outcome is unknown.",
+    zero_only_if_running(attempts_in_range("failed|unknown")),
+    GREEN_THEN_RED,
+)
+WHERE = listing(
+    "Where",
+    "VMs with ghosts, reasons for holding them, and sources that a remediator cannot read. "
+    "`ghostctl status` ties each hold to its disk.",
+    problems(
+        ghost=f"{per_vm('csi_ghost_vm_ghost_disks')} > 0",
+        held=f"{HOLDS} > 0",
+        source_unreadable=f"{SOURCES} == 0",
+    ),
+)
+
+DETACHED = stat(
+    "Detached",
+    "Ghosts that the remediator detached in the time range. Those of `ghostctl` are not counted.",
+    attempts_in_range("detached"),
+    NEUTRAL,
+)
+OUTCOMES = graph(
+    "Outcomes",
+    "Attempts per step. `rejected` means that Proxmox wrote nothing, and costs no budget.",
+    {
+        "{{outcome}}": (
+            f"sum by (outcome) (increase({series('csi_ghost_detaches_total')}[$__rate_interval]))"
+        )
+    },
+)
+HOLDS_BY_REASON = graph(
+    "Holds by reason",
+    "Each held ghost counts under its most pressing reason. docs/safety.md explains them.",
+    {"{{reason}}": f"{HOLDS} > 0", "total": f"sum({HOLDS})"},
+    dashed="^total$",
+)
+
+BUDGET_LEFT = stat(
+    "Budget left",
+    "Attempts left in the window, over all replicas and `ghostctl`. Unknown without the ledger.",
+    BUDGET,
+    {0: "orange", 1: "green"},
+)
+BUDGET_OVER_TIME = graph(
+    "Budget",
+    "Attempts left against the cap. Work over the cap resumes by itself as attempts age out.",
+    {"left": BUDGET, "cap": f"max({series('csi_ghost_budget_limit')})"},
+    dashed="^cap$",
+)
+REQUESTS = graph(
+    "Open requests and dry run",
+    "Alerts that the remediator has accepted and still works on, and 1 while it is a dry run.",
+    {"open requests": f"max({series('csi_ghost_requests')})", "dry run": DRY_RUN},
+    dashed="^dry run$",
+)
+
+_REFUSED = series("csi_ghost_webhook_requests_total", 'code=~"[45].."')
+REFUSED = stat(
+    "Refused calls",
+    "Webhook calls answered with an error in the time range. 401 means that the tokens differ.",
+    zero_only_if_running(f"round(sum(increase({_REFUSED}[$__range])))"),
+    GREEN_THEN_RED,
+)
+_CALLS = series("csi_ghost_webhook_requests_total")
+WEBHOOK = graph(
+    "Webhook answers",
+    "202 stored, 200 nothing to do, 400 malformed, 401 wrong token, 413 too big, 503 not stored.",
+    {"{{code}}": f"sum by (code) (rate({_CALLS}[$__rate_interval]))"},
+    unit="reqps",
+)
+LAST_PASS_AGE = graph(
+    "Time since the last pass, by replica",
+    "A healthy remediator ends a pass at least every 2 minutes.",
+    {"{{instance}}": f"time() - max by (instance) ({LAST_PASS} > 0)"},
+    unit="s",
+)
+
+REMEDIATION = dashboard(
+    "Remediation",
+    "What the remediator detaches, what it holds and why, and whether alerts reach it.",
+    [
+        heading("Is anything wrong, and where?"),
+        band(7, (3, STATE), (3, MODE), (3, HELD), (3, BAD_ATTEMPTS), (12, WHERE)),
+        heading("Outcomes and holds"),
+        band(8, (4, DETACHED), (10, OUTCOMES), (10, HOLDS_BY_REASON)),
+        heading("Budget and requests"),
+        band(8, (4, BUDGET_LEFT), (10, BUDGET_OVER_TIME), (10, REQUESTS)),
+        heading("Webhook and engine"),
+        band(8, (4, REFUSED), (10, WEBHOOK), (10, LAST_PASS_AGE)),
+    ],
+)
