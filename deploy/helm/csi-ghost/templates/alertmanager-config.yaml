@@ -16,5 +16,6 @@ kind: AlertmanagerConfig
 metadata:
   {{- include "csi-ghost.monitoringMetadata" . | nindent 2 }}
 spec:
-  {{- toYaml $spec | nindent 2 }}
+  {{- /* PyYAML, and so Ansible, cannot read a bare equals sign. */}}
+  {{- toYaml $spec | replace ": =\n" ": \"=\"\n" | nindent 2 }}
 {{- end }}

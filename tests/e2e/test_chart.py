@@ -1,0 +1,238 @@
+"""What the chart renders, with no cluster."""
+
+import json
+
+import pytest
+import yaml
+
+from csi_ghost import __version__
+from tests.e2e.stack.process import ROOT, run
+
+CHART = ROOT / "deploy/helm/csi-ghost"
+MINIMAL = "existingSecret=proxmox"
+OPERATOR = (
+    "monitoring.serviceMonitor.enabled=true",
+    "monitoring.prometheusRule.enabled=true",
+    "monitoring.alertmanagerConfig.enabled=true",
+)
+DASHBOARDS = "monitoring.dashboards.enabled=true"
+TLS = ("exporter.tls.existingSecret=exporter-tls", "remediator.tls.existingSecret=remediator-tls")
+CRONJOB = "remediator.mode=cronjob"
+
+
+def flags(values):
+    return [f"--set={value}" for value in values]
+
+
+def render(*values, chart=CHART):
+    """Each object by kind and name, as release csi-ghost in the namespace storage."""
+    command = ["helm", "template", "csi-ghost", chart, "--namespace=storage"]
+    documents = yaml.safe_load_all(run([*command, *flags([MINIMAL, *values])]).stdout)
+    return {(one["kind"], one["metadata"]["name"]): one for one in documents if one}
+
+
+def kinds(objects):
+    return {kind for kind, _ in objects}
+
+
+def pod_template(workload):
+    return workload["spec"].get("jobTemplate", workload)["spec"]["template"]
+
+
+def pod(objects, component):
+    name = f"csi-ghost-{component}"
+    return pod_template(objects.get(("Deployment", name)) or objects["CronJob", name])
+
+
+def container(objects, component):
+    return pod(objects, component)["spec"]["containers"][0]
+
+
+def secrets_mounted(objects, component):
+    volumes = pod(objects, component)["spec"]["volumes"]
+    return {volume["secret"]["secretName"] for volume in volumes if "secret" in volume}
+
+
+def settings(objects, component):
+    return yaml.safe_load(objects["ConfigMap", f"csi-ghost-{component}"]["data"]["settings.yaml"])
+
+
+def rule_groups(objects):
+    return objects["PrometheusRule", "csi-ghost"]["spec"]["groups"]
+
+
+def webhook(objects):
+    return objects["AlertmanagerConfig", "csi-ghost"]["spec"]["receivers"][0]["webhookConfigs"][0]
+
+
+@pytest.mark.parametrize("values", [(), (*OPERATOR, DASHBOARDS, *TLS), (CRONJOB,)])
+def test_chart_passes_strict_lint(values):
+    result = run(["helm", "lint", "--strict", CHART, *flags([MINIMAL, *values])])
+    assert "0 chart(s) failed" in result.stdout
+
+
+def test_a_secret_is_enough_for_a_dry_run_of_both_services():
+    objects = render()
+    for component in ("exporter", "remediator"):
+        assert container(objects, component)["command"] == [f"csi-ghost-{component}"]
+        assert container(objects, component)["image"] == (
+            f"registry.example.com/csi-ghost:{__version__}"
+        )
+        assert settings(objects, component)["remediator"]["dry_run"] is True
+        assert settings(objects, component)["kubernetes"] == {"namespace": "storage"}
+    assert "PersistentVolumeClaim" not in kinds(objects)
+
+
+def test_chart_has_the_version_of_the_code_so_that_tofu_sees_an_upgrade():
+    assert yaml.safe_load((CHART / "Chart.yaml").read_text())["version"] == __version__
+
+
+@pytest.mark.parametrize(
+    ("value", "complaint"),
+    [
+        ("existingSecret=", "set existingSecret or"),
+        ("dryrun=false", "dryrun"),
+        ("dryRun=no", "dryRun"),
+        ("dryRun=null", "dryRun"),
+        ("exporter.replicas=-1", "replicas"),
+        ("remediator.mode=cron", "mode"),
+        ("remediator.settings.dry_run=false", "dry_run"),
+        ("remediator.settings.confirm_after=soon", "confirm_after"),
+        ("remediator.settings.max_detach=9", "max_detach"),
+        ("exporter.extraVolumes[0].name=a,exporter.extraVolumes[0].persistentVolumeClaim.claimName=a",
+         "persistentVolumeClaim"),
+        ("monitoring.prometheusRule.diskThresholds.critical=40", "critical"),
+        (f"{OPERATOR[1]},monitoring.prometheusRule.diskThresholds.warning=26", "above critical"),
+        (f"{CRONJOB},{OPERATOR[2]}", "remediator.mode=webhook"),
+    ],
+)  # fmt: skip
+def test_bad_values_are_refused_by_name(value, complaint):
+    result = run(["helm", "template", CHART, *flags([MINIMAL, value])], expect=1)
+    assert complaint in result.stderr
+
+
+def test_an_old_cluster_is_told_how_to_do_without_the_admission_policy():
+    command = ["helm", "template", CHART, "--kube-version=1.29.0", f"--set={MINIMAL}"]
+    assert "admissionPolicy.enabled=false" in run(command, expect=1).stderr
+    assert "AdmissionPolicy" not in run([*command, "--set=admissionPolicy.enabled=false"]).stdout
+
+
+def test_exporter_never_sees_the_write_token_or_the_webhook_token():
+    objects = render("exporter.existingSecret=read", "remediator.existingSecret=write")
+    assert secrets_mounted(objects, "exporter") == {"read"}
+    assert secrets_mounted(objects, "remediator") == {"write", "csi-ghost-webhook-token"}
+
+
+def test_with_ones_own_webhook_token_every_render_is_the_same():
+    values = (*OPERATOR, "remediator.webhookToken.existingSecret=mine")
+    objects = render(*values)
+    assert objects == render(*values)
+    assert "mine" in secrets_mounted(objects, "remediator")
+    credentials = webhook(objects)["httpConfig"]["authorization"]["credentials"]
+    assert credentials == {"name": "mine", "key": "token"}
+
+
+def test_a_change_of_settings_restarts_the_pod():
+    before, after = render(), render("remediator.settings.max_detaches=2")
+    assert settings(after, "remediator")["remediator"]["max_detaches"] == 2
+    assert pod(before, "remediator") != pod(after, "remediator")
+    assert pod(before, "exporter") == pod(after, "exporter")
+
+
+@pytest.mark.parametrize("component", ["exporter", "remediator"])
+def test_probes_and_scrapes_follow_tls(component):
+    objects = render(*OPERATOR, *TLS, "monitoring.scrapeAnnotations=true")
+    probes = [value for key, value in container(objects, component).items() if "Probe" in key]
+    assert [probe["httpGet"]["scheme"] for probe in probes] == ["HTTPS"] * 3
+    assert pod(objects, component)["metadata"]["annotations"]["prometheus.io/scheme"] == "https"
+    [endpoint] = objects["ServiceMonitor", f"csi-ghost-{component}"]["spec"]["endpoints"]
+    assert endpoint["scheme"] == "https"
+    assert endpoint["tlsConfig"] == {
+        "serverName": f"csi-ghost-{component}.storage.svc",
+        "ca": {"secret": {"name": f"{component}-tls", "key": "ca.crt"}},
+    }
+
+
+@pytest.mark.parametrize(("values", "scheme"), [((), "http"), (TLS, "https")])
+def test_alertmanager_is_sent_to_the_remediators_service(values, scheme):
+    hook = webhook(render(*OPERATOR, *values))
+    assert hook["url"] == f"{scheme}://csi-ghost-remediator.storage.svc:19622/webhook"
+    assert ("tlsConfig" in hook["httpConfig"]) == (scheme == "https")
+
+
+@pytest.mark.parametrize("component", ["exporter", "remediator"])
+def test_monitor_service_and_network_policy_lead_to_the_pod_even_when_unready(component):
+    objects, name = render(*OPERATOR), f"csi-ghost-{component}"
+    service, policy = objects["Service", name], objects["NetworkPolicy", name]["spec"]
+    monitor = objects["ServiceMonitor", name]["spec"]
+    labels = pod(objects, component)["metadata"]["labels"]
+    [port] = container(objects, component)["ports"]
+    assert monitor["selector"]["matchLabels"].items() <= service["metadata"]["labels"].items()
+    assert service["spec"]["selector"].items() <= labels.items()
+    assert service["spec"]["ports"][0]["targetPort"] == port["name"]
+    assert service["spec"]["publishNotReadyAddresses"]
+    assert policy["podSelector"]["matchLabels"].items() <= labels.items()
+    assert policy["ingress"][0]["ports"] == [{"port": port["containerPort"]}]
+
+
+def test_rules_are_the_shipped_ones_but_for_namespace_and_thresholds():
+    thresholds = "monitoring.prometheusRule.diskThresholds"
+    objects = render(*OPERATOR, f"{thresholds}.warning=12", f"{thresholds}.critical=18")
+    namespace = objects["AlertmanagerConfig", "csi-ghost"]["metadata"]["namespace"]
+    expected = (
+        (ROOT / "alerts/csi-ghost.rules.yml")
+        .read_text()
+        .replace("namespace: csi-ghost", f"namespace: {namespace}")
+        .replace("vector(20)", "vector(12)")
+        .replace("vector(25)", "vector(18)")
+    )
+    assert namespace == "storage"
+    assert rule_groups(objects) == yaml.safe_load(expected)["groups"]
+
+
+@pytest.mark.parametrize(
+    ("value", "silent", "kept"),
+    [
+        (CRONJOB, "CsiGhostRemediatorAbsent", "CsiGhostExporterAbsent"),
+        ("remediator.enabled=false", "CsiGhostRemediatorAbsent", "CsiGhostExporterAbsent"),
+        ("exporter.enabled=false", "CsiGhostExporterAbsent", "CsiGhostRemediatorAbsent"),
+    ],
+)
+def test_a_service_left_out_is_not_reported_absent(value, silent, kept):
+    groups = rule_groups(render(OPERATOR[1], value))
+    alerts = {rule.get("alert") for group in groups for rule in group["rules"]}
+    assert alerts & {silent, kept} == {kept}
+
+
+def test_the_stacks_release_label_reaches_every_operator_object():
+    objects = render(*OPERATOR, "monitoring.labels.release=stack")
+    labelled = [key for key, one in objects.items() if "release" in one["metadata"]["labels"]]
+    assert kinds(labelled) == {"ServiceMonitor", "PrometheusRule", "AlertmanagerConfig"}
+
+
+def test_a_packaged_chart_carries_the_rules_and_dashboards(tmp_path):
+    run(["helm", "package", CHART, f"--destination={tmp_path}"])
+    objects = render(*OPERATOR, DASHBOARDS, chart=next(tmp_path.glob("*.tgz")))
+    assert rule_groups(objects) == rule_groups(render(*OPERATOR))
+    for name in ("occupancy", "remediation"):
+        config_map = objects["ConfigMap", f"csi-ghost-{name}-dashboard"]
+        shipped = (ROOT / f"grafana/dashboards/{name}.json").read_text()
+        assert config_map["metadata"]["labels"]["grafana_dashboard"] == "1"
+        assert json.loads(config_map["data"][f"csi-ghost-{name}.json"]) == json.loads(shipped)
+
+
+def test_cronjob_mode_has_no_webhook_and_applies_only_when_told():
+    dry = render(CRONJOB, "exporter.enabled=false")
+    live = render(CRONJOB, "dryRun=false", "remediator.cronJob.pushgateway=http://push:9091")
+    assert not kinds(dry) & {"Deployment", "Service", "Secret"}
+    assert "ValidatingAdmissionPolicy" in kinds(dry)
+    assert "--apply" not in container(dry, "remediator")["args"]
+    assert "--apply" in container(live, "remediator")["args"]
+    pushgateway = {"name": "PUSHGATEWAY", "value": "http://push:9091"}
+    assert pushgateway in container(live, "remediator")["env"]
+
+
+def test_without_a_remediator_nothing_may_write():
+    objects = render("remediator.enabled=false")
+    rules = [rule for one in objects.values() for rule in one.get("rules", [])]
+    assert {verb for rule in rules for verb in rule["verbs"]} == {"list"}

@@ -1,0 +1,221 @@
+"""The chart on a real API server: its life cycle, and what its two accounts may do there."""
+
+import json
+from contextlib import contextmanager
+
+import pytest
+
+from tests.e2e.stack.control_plane import ControlPlane
+from tests.e2e.stack.kube_api import ATTACHMENTS, NAMESPACES, ApiError, namespaced
+from tests.e2e.stack.process import run
+from tests.e2e.stack.waiting import eventually
+from tests.e2e.test_chart import CHART, CRONJOB, DASHBOARDS, MINIMAL, TLS, flags, pod_template
+
+DRIVER = "csi.proxmox.sinextra.dev"
+FENCE = "fence.csi-ghost"
+READS = {
+    ("list", resource, "")
+    for resource in ("nodes", "csinodes", "persistentvolumes", "volumeattachments")
+}
+KINDS = (
+    "deployments,cronjobs,services,configmaps,secrets,serviceaccounts,networkpolicies,roles,"
+    "rolebindings,clusterroles,clusterrolebindings,validatingadmissionpolicies,"
+    "validatingadmissionpolicybindings"
+)
+SCHEDULING = [
+    "remediator.priorityClassName=system-cluster-critical",
+    "remediator.nodeSelector.pool=system",
+    "remediator.tolerations[0].operator=Exists",
+    "remediator.podLabels.team=storage",
+    "remediator.extraVolumes[0].name=ca,remediator.extraVolumes[0].configMap.name=ca",
+    "remediator.extraVolumeMounts[0].name=ca,remediator.extraVolumeMounts[0].mountPath=/etc/ca",
+    "remediator.extraEnv[0].name=PVE_CA_FILE,remediator.extraEnv[0].value=/etc/ca/ca.pem",
+    "imagePullSecrets[0].name=registry",
+    "networkPolicy.egress[0].to[0].ipBlock.cidr=192.0.2.0/24",
+    "monitoring.scrapeAnnotations=true",
+]
+
+
+class Release:
+    """The release csi-ghost, in a new namespace that enforces restricted pod security."""
+
+    def __init__(self, plane, namespace):
+        self.plane = plane
+        self.namespace = namespace
+        self._target = [f"--kubeconfig={plane.kubeconfig}", f"--namespace={namespace}"]
+        labels = {"pod-security.kubernetes.io/enforce": "restricted"}
+        plane.api.create(NAMESPACES, {"metadata": {"name": namespace, "labels": labels}})
+
+    def apply(self, *values):
+        """Install or upgrade, and return the notes."""
+        command = ["helm", "upgrade", "--install", "csi-ghost", CHART, *flags([MINIMAL, *values])]
+        return run([*command, *self._target]).stdout
+
+    def uninstall(self):
+        run(["helm", "uninstall", "csi-ghost", "--ignore-not-found", *self._target])
+
+    def objects(self, kinds=KINDS):
+        selector = "--selector=app.kubernetes.io/instance=csi-ghost"
+        cache = f"--cache-dir={self.plane.directory / 'kubectl'}"
+        listing = run(["kubectl", "get", kinds, selector, "--output=json", cache, *self._target])
+        return json.loads(listing.stdout)["items"]
+
+    def path(self, resource):
+        return namespaced(self.namespace, resource)
+
+    def api_of(self, component):
+        return self.plane.api_for(self.namespace, f"csi-ghost-{component}")
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.uninstall()
+
+
+@pytest.fixture(scope="module")
+def plane(tmp_path_factory):
+    with ControlPlane(tmp_path_factory.mktemp("plane"), controllers=False) as plane:
+        yield plane
+
+
+def attachment(name, attacher):
+    spec = {"attacher": attacher, "nodeName": "worker", "source": {"persistentVolumeName": "pv"}}
+    return {"metadata": {"name": name}, "spec": spec}
+
+
+@contextmanager
+def refused(cause):
+    with pytest.raises(ApiError, match=cause) as refusal:
+        yield
+    assert refusal.value.code == 403
+
+
+def wait_for_policy(remediator):
+    """A new policy takes a moment to come into force."""
+
+    def in_force():
+        try:
+            remediator.create(f"{ATTACHMENTS}?dryRun=All", attachment("probe", DRIVER))
+        except ApiError as error:
+            return "ValidatingAdmissionPolicy" in str(error)
+        return False
+
+    eventually(in_force, "the admission policy is in force")
+
+
+def grants(api, namespace):
+    """Each (verb, resource, name) that the API server allows, beyond asking about oneself."""
+    path = "/apis/authorization.k8s.io/v1/selfsubjectrulesreviews"
+    rules = api.create(path, {"spec": {"namespace": namespace}})["status"]["resourceRules"]
+    return {
+        (verb, resource, name)
+        for rule in rules
+        for verb in rule["verbs"]
+        for resource in rule["resources"]
+        for name in rule.get("resourceNames", [""])
+        if not resource.startswith("selfsubject")
+    }
+
+
+def test_upgrade_keeps_the_token_and_uninstall_leaves_only_the_ledger(plane):
+    with Release(plane, "life-cycle") as release:
+        notes = release.apply()
+        assert "DRY RUN" in notes
+        assert "ghostctl status --namespace life-cycle" in notes
+        assert "docker push" in notes
+        [token] = release.objects("secrets")
+        ledger = {"metadata": {"name": "csi-ghost-ledger"}, "data": {"ledger.json": "{}"}}
+        ledger = release.api_of("remediator").create(release.path("configmaps"), ledger)
+
+        notes = release.apply("dryRun=false", "remediator.replicas=2", "image.repository=own/image")
+        assert "LIVE" in notes
+        assert "docker push" not in notes
+        assert [one["spec"]["replicas"] for one in release.objects("deployments")] == [1, 2]
+        assert [one["data"] for one in release.objects("secrets")] == [token["data"]]
+
+    assert release.objects() == []
+    assert plane.api.items(release.path("configmaps"))[0]["metadata"] == ledger["metadata"]
+
+
+def test_notes_warn_of_a_missing_release_label(plane):
+    monitor = "monitoring.serviceMonitor.enabled=true"
+    # Without a component to monitor there is no ServiceMonitor, and so no need for its CRD.
+    values = (monitor, CRONJOB, "exporter.enabled=false")
+    with Release(plane, "notes") as release:
+        assert "monitoring.labels.release" in release.apply(*values)
+        assert "monitoring.labels" not in release.apply(*values, "monitoring.labels.release=stack")
+
+
+@pytest.mark.parametrize("mode", ["webhook", "cronjob"])
+def test_restricted_pod_security_admits_every_pod(plane, mode):
+    with Release(plane, f"pods-{mode}") as release:
+        release.apply(f"remediator.mode={mode}", DASHBOARDS, *TLS, *SCHEDULING)
+        specs = [pod_template(one)["spec"] for one in release.objects("deployments,cronjobs")]
+        assert len(specs) == 2
+        for spec in specs:
+            pod = {"metadata": {"generateName": "trial-"}, "spec": spec}
+            plane.api.create(release.path("pods"), pod)
+            del spec["securityContext"]
+            with refused("violates PodSecurity"):
+                plane.api.create(release.path("pods"), pod)
+
+
+class TestAccounts:
+    @pytest.fixture(scope="class")
+    @staticmethod
+    def release(plane):
+        with Release(plane, "accounts") as release:
+            release.apply()
+            wait_for_policy(release.api_of("remediator"))
+            yield release
+
+    def test_exporter_can_write_nothing(self, release):
+        exporter = release.api_of("exporter")
+        assert grants(exporter, release.namespace) == READS
+        with refused("cannot create"):
+            exporter.create(ATTACHMENTS, attachment("by-exporter", FENCE))
+
+    def test_remediator_has_only_the_rights_it_uses(self, release):
+        everywhere = READS | {
+            ("list", "pods", ""),
+            ("create", "events", ""),
+            ("patch", "events", ""),
+        }
+        everywhere |= {(verb, "volumeattachments", "") for verb in ("create", "patch", "delete")}
+        at_home = {
+            ("create", "configmaps", ""),
+            ("get", "configmaps", "csi-ghost-ledger"),
+            ("patch", "configmaps", "csi-ghost-ledger"),
+            ("create", "leases", ""),
+            ("get", "leases", "csi-ghost"),
+            ("patch", "leases", "csi-ghost"),
+        }
+        remediator = release.api_of("remediator")
+        assert grants(remediator, "default") == everywhere
+        assert grants(remediator, release.namespace) == everywhere | at_home
+
+    def test_remediator_cannot_touch_a_real_attachment(self, plane, release):
+        remediator, path = release.api_of("remediator"), f"{ATTACHMENTS}/real"
+        real = attachment("real", DRIVER)
+        real["metadata"]["finalizers"] = ["external-attacher/csi-proxmox-sinextra-dev"]
+        stored = plane.api.create(ATTACHMENTS, real)
+        with refused(FENCE):
+            remediator.create(ATTACHMENTS, attachment("another", DRIVER))
+        with refused(FENCE):
+            remediator.patch(path, {"metadata": {"finalizers": None}})
+        with refused(FENCE):
+            remediator.delete(path)
+        with refused("cannot patch"):
+            remediator.patch(f"{path}/status", {"status": {"attached": True}})
+        assert plane.api.get(path) == stored
+
+    def test_remediator_can_raise_and_lift_a_fence(self, plane, release):
+        remediator, path = release.api_of("remediator"), f"{ATTACHMENTS}/fence"
+        fence = attachment("fence", FENCE)
+        fence["metadata"]["finalizers"] = [f"{FENCE}/hold"]
+        remediator.create(ATTACHMENTS, fence)
+        remediator.delete(path)
+        assert plane.api.find(path)
+        remediator.patch(path, {"metadata": {"finalizers": None}})
+        assert plane.api.find(path) is None
