@@ -1,0 +1,67 @@
+# VMs that fill up.
+rule_files: [../csi-ghost.rules.yml]
+evaluation_interval: 1m
+
+tests:
+  - name: 20 disks warn and 19 do not
+    interval: 1m
+    input_series:
+      - series: csi_ghost_vm_scsi_disks{pve_cluster="r1", vmid="201", k8s_node="worker-1", instance="a"}
+        values: 19x4 20x9 19x20
+    alert_rule_test:
+      - {eval_time: 9m, alertname: CsiGhostVmDisksHigh, exp_alerts: []}
+      - eval_time: 10m
+        alertname: CsiGhostVmDisksHigh
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: csi-ghost, pve_cluster: r1, vmid: "201", k8s_node: worker-1}
+            exp_annotations:
+              summary: A VM holds many disks.
+              description: VM 201 (worker-1) holds 20 SCSI disks. Hot-plug gets less reliable as the count grows.
+              runbook: docs/runbooks.md#csighostvmdiskshigh
+      - {eval_time: 25m, alertname: CsiGhostVmDisksHigh, exp_alerts: []}
+
+  - name: 25 disks page and 24 do not
+    interval: 1m
+    input_series:
+      - series: csi_ghost_vm_scsi_disks{pve_cluster="r1", vmid="201", k8s_node="worker-1", instance="a"}
+        values: 24x4 25x9 24x20
+    alert_rule_test:
+      - {eval_time: 9m, alertname: CsiGhostVmDisksCritical, exp_alerts: []}
+      - eval_time: 10m
+        alertname: CsiGhostVmDisksCritical
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: csi-ghost, pve_cluster: r1, vmid: "201", k8s_node: worker-1}
+            exp_annotations:
+              summary: A VM holds so many disks that hot-plug may wedge.
+              description: VM 201 (worker-1) holds 25 SCSI disks. The next attach or detach may time out.
+              runbook: docs/runbooks.md#csighostvmdiskscritical
+      - {eval_time: 25m, alertname: CsiGhostVmDisksCritical, exp_alerts: []}
+
+  - name: no free slot pages and one does not
+    interval: 1m
+    input_series:
+      - series: csi_ghost_vm_free_slots{pve_cluster="r1", vmid="201", k8s_node="worker-1", instance="a"}
+        values: 1x4 0x9 1x20
+    alert_rule_test:
+      - {eval_time: 6m, alertname: CsiGhostVmNoFreeSlots, exp_alerts: []}
+      - eval_time: 7m
+        alertname: CsiGhostVmNoFreeSlots
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: csi-ghost, pve_cluster: r1, vmid: "201", k8s_node: worker-1}
+            exp_annotations:
+              summary: A VM has no free SCSI slot.
+              description: scsi1 to scsi29 of VM 201 (worker-1) are all taken, so no further volume can attach there.
+              runbook: docs/runbooks.md#csighostvmnofreeslots
+      - {eval_time: 25m, alertname: CsiGhostVmNoFreeSlots, exp_alerts: []}
+
+  - name: a VM that cannot be read is not a VM with no free slot
+    interval: 1m
+    input_series:
+      - series: csi_ghost_vm_free_slots{pve_cluster="r1", vmid="201", k8s_node="worker-1", instance="a"}
+        values: 3x4 stale
+      - series: csi_ghost_vm_up{pve_cluster="r1", vmid="201", k8s_node="worker-1", instance="a"}
+        values: 1x4 0x20
+    promql_expr_test:
+      - expr: count_over_time(ALERTS{alertname="CsiGhostVmNoFreeSlots", alertstate="firing"}[1d])
+        eval_time: 25m
+        exp_samples: []

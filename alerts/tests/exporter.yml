@@ -1,0 +1,217 @@
+# An exporter that is absent, blind or stale.
+rule_files: [../csi-ghost.rules.yml]
+evaluation_interval: 1m
+
+tests:
+  - name: no exporter at all fires, though the remediator is there
+    interval: 1m
+    input_series:
+      - series: csi_ghost_build_info{component="exporter", instance="a"}
+        values: 1x4 stale _x9 1x9
+      - series: csi_ghost_build_info{component="remediator", instance="c"}
+        values: 1x30
+    alert_rule_test:
+      - {eval_time: 9m, alertname: CsiGhostExporterAbsent, exp_alerts: []}
+      - eval_time: 10m
+        alertname: CsiGhostExporterAbsent
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: csi-ghost, component: exporter}
+            exp_annotations:
+              summary: No csi-ghost exporter is being scraped.
+              description: Ghosts, full VMs and findings go unnoticed until an exporter is back.
+              runbook: docs/runbooks.md#csighostexporterabsent
+      - {eval_time: 15m, alertname: CsiGhostExporterAbsent, exp_alerts: []}
+
+  - name: one replica of two is enough
+    interval: 1m
+    input_series:
+      - series: csi_ghost_build_info{component="exporter", instance="a"}
+        values: 1x4 stale
+      - series: csi_ghost_build_info{component="exporter", instance="b"}
+        values: 1x30
+    promql_expr_test:
+      - expr: count_over_time(ALERTS{alertname="CsiGhostExporterAbsent", alertstate="firing"}[1d])
+        eval_time: 30m
+        exp_samples: []
+
+  - name: the loss of one region's exporter fires for that region
+    interval: 1m
+    input_series:
+      - series: csi_ghost_build_info{component="exporter", instance="a"}
+        values: 1x30
+      - series: csi_ghost_source_up{source="proxmox", pve_cluster="r1", instance="a"}
+        values: 1x30
+      - series: csi_ghost_source_up{source="proxmox", pve_cluster="r2", instance="b"}
+        values: 1x4 stale _x9 1x9
+    alert_rule_test:
+      - {eval_time: 9m, alertname: CsiGhostRegionAbsent, exp_alerts: []}
+      - eval_time: 10m
+        alertname: CsiGhostRegionAbsent
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: csi-ghost, pve_cluster: r2}
+            exp_annotations:
+              summary: A region is no longer watched.
+              description: Region r2 was reported within the last day, but no exporter reports it now.
+              runbook: docs/runbooks.md#csighostregionabsent
+      - {eval_time: 15m, alertname: CsiGhostRegionAbsent, exp_alerts: []}
+
+  - name: with no exporter at all, no region fires on its own
+    interval: 1m
+    input_series:
+      - series: csi_ghost_build_info{component="exporter", instance="a"}
+        values: 1x4 stale
+      - series: csi_ghost_source_up{source="proxmox", pve_cluster="r1", instance="a"}
+        values: 1x4 stale
+    promql_expr_test:
+      - expr: count_over_time(ALERTS{alertname="CsiGhostRegionAbsent", alertstate="firing"}[1d])
+        eval_time: 30m
+        exp_samples: []
+
+  - name: withheld data fires
+    interval: 1m
+    input_series:
+      - series: csi_ghost_data_stale{instance="a"}
+        values: 0x4 1x9 0x20
+    alert_rule_test:
+      - {eval_time: 9m, alertname: CsiGhostExporterStale, exp_alerts: []}
+      - eval_time: 10m
+        alertname: CsiGhostExporterStale
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: csi-ghost}
+            exp_annotations:
+              summary: An exporter has no fresh data.
+              description: An exporter is not finishing its refreshes, and withholds what it last saw.
+              runbook: docs/runbooks.md#csighostexporterstale
+      - {eval_time: 20m, alertname: CsiGhostExporterStale, exp_alerts: []}
+
+  - name: withheld data is not also reported as unreadable sources
+    interval: 1m
+    input_series:
+      - series: csi_ghost_data_stale{instance="a"}
+        values: 1x20
+      - series: csi_ghost_source_up{source="proxmox", pve_cluster="r1", instance="a"}
+        values: 0x20
+      - series: csi_ghost_source_up{source="kubernetes", pve_cluster="", instance="a"}
+        values: 0x20
+    promql_expr_test:
+      - expr: count_over_time(ALERTS{alertname="CsiGhostExporterBlind", alertstate="firing"}[1d])
+        eval_time: 20m
+        exp_samples: []
+
+  - name: an unreadable region fires for that region
+    interval: 1m
+    input_series:
+      - series: csi_ghost_data_stale{instance="a"}
+        values: 0x40
+      - series: csi_ghost_source_up{source="proxmox", pve_cluster="r1", instance="a"}
+        values: 1x4 0x9 1x20
+      - series: csi_ghost_source_up{source="proxmox", pve_cluster="r2", instance="a"}
+        values: 1x40
+    alert_rule_test:
+      - {eval_time: 9m, alertname: CsiGhostExporterBlind, exp_alerts: []}
+      - eval_time: 10m
+        alertname: CsiGhostExporterBlind
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: csi-ghost, source: proxmox, pve_cluster: r1}
+            exp_annotations:
+              summary: An exporter cannot read Proxmox or Kubernetes.
+              description: An exporter cannot read proxmox in r1. What depends on it is unknown, not healthy.
+              runbook: docs/runbooks.md#csighostexporterblind
+      - {eval_time: 25m, alertname: CsiGhostExporterBlind, exp_alerts: []}
+
+  - name: one exporter that cannot read Kubernetes fires, though another can
+    interval: 1m
+    input_series:
+      - series: csi_ghost_source_up{source="kubernetes", pve_cluster="", instance="a"}
+        values: 1x4 0x9 1x20
+      - series: csi_ghost_source_up{source="kubernetes", pve_cluster="", instance="b"}
+        values: 1x40
+    alert_rule_test:
+      - {eval_time: 9m, alertname: CsiGhostExporterBlind, exp_alerts: []}
+      - eval_time: 10m
+        alertname: CsiGhostExporterBlind
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: csi-ghost, source: kubernetes}
+            exp_annotations:
+              summary: An exporter cannot read Proxmox or Kubernetes.
+              description: An exporter cannot read kubernetes. What depends on it is unknown, not healthy.
+              runbook: docs/runbooks.md#csighostexporterblind
+      - {eval_time: 25m, alertname: CsiGhostExporterBlind, exp_alerts: []}
+
+  - name: an unreadable VM fires
+    interval: 1m
+    input_series:
+      - series: csi_ghost_vm_up{pve_cluster="r1", vmid="201", k8s_node="worker-1", instance="a"}
+        values: 1x4 0x9 1x20
+      - series: csi_ghost_source_up{source="proxmox", pve_cluster="r1", instance="a"}
+        values: 1x40
+      - series: csi_ghost_source_up{source="kubernetes", pve_cluster="", instance="a"}
+        values: 1x40
+    alert_rule_test:
+      - {eval_time: 9m, alertname: CsiGhostVmUnreadable, exp_alerts: []}
+      - eval_time: 10m
+        alertname: CsiGhostVmUnreadable
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: csi-ghost, pve_cluster: r1, vmid: "201", k8s_node: worker-1}
+            exp_annotations:
+              summary: A node's VM cannot be read.
+              description: The VM of node worker-1 cannot be read, so its disks are unknown.
+              runbook: docs/runbooks.md#csighostvmunreadable
+      - {eval_time: 25m, alertname: CsiGhostVmUnreadable, exp_alerts: []}
+
+  - name: a VM that one replica can read does not fire
+    interval: 1m
+    input_series:
+      - series: csi_ghost_vm_up{pve_cluster="r1", vmid="201", k8s_node="worker-1", instance="a"}
+        values: 0x20
+      - series: csi_ghost_vm_up{pve_cluster="r1", vmid="201", k8s_node="worker-1", instance="b"}
+        values: 1x20
+    promql_expr_test:
+      - expr: count_over_time(ALERTS{alertname="CsiGhostVmUnreadable", alertstate="firing"}[1d])
+        eval_time: 20m
+        exp_samples: []
+
+  - name: a dead region does not fire once per VM
+    interval: 1m
+    input_series:
+      - series: csi_ghost_vm_up{pve_cluster="r1", vmid="201", k8s_node="worker-1", instance="a"}
+        values: 0x20
+      - series: csi_ghost_source_up{source="proxmox", pve_cluster="r1", instance="a"}
+        values: 0x20
+      - series: csi_ghost_source_up{source="kubernetes", pve_cluster="", instance="a"}
+        values: 1x20
+    promql_expr_test:
+      - expr: count_over_time(ALERTS{alertname="CsiGhostVmUnreadable", alertstate="firing"}[1d])
+        eval_time: 20m
+        exp_samples: []
+
+  - name: a dead Kubernetes API does not fire once per VM
+    interval: 1m
+    input_series:
+      - series: csi_ghost_vm_up{pve_cluster="r1", vmid="201", k8s_node="worker-1", instance="a"}
+        values: 0x20
+      - series: csi_ghost_source_up{source="proxmox", pve_cluster="r1", instance="a"}
+        values: 1x20
+      - series: csi_ghost_source_up{source="kubernetes", pve_cluster="", instance="a"}
+        values: 0x20
+    promql_expr_test:
+      - expr: count_over_time(ALERTS{alertname="CsiGhostVmUnreadable", alertstate="firing"}[1d])
+        eval_time: 20m
+        exp_samples: []
+
+  - name: a silent QEMU monitor fires after 10 minutes
+    interval: 1m
+    input_series:
+      - series: csi_ghost_vm_qemu_responsive{pve_cluster="r1", vmid="201", k8s_node="worker-1", instance="a"}
+        values: 1x4 0x14 1x20
+    alert_rule_test:
+      - {eval_time: 14m, alertname: CsiGhostQemuUnresponsive, exp_alerts: []}
+      - eval_time: 15m
+        alertname: CsiGhostQemuUnresponsive
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: csi-ghost, pve_cluster: r1, vmid: "201", k8s_node: worker-1}
+            exp_annotations:
+              summary: A VM's QEMU monitor does not answer.
+              description: VM 201 (worker-1) runs, but QEMU does not list its disks. Attaches and detaches there are likely to fail.
+              runbook: docs/runbooks.md#csighostqemuunresponsive
+      - {eval_time: 30m, alertname: CsiGhostQemuUnresponsive, exp_alerts: []}

@@ -1,0 +1,113 @@
+"""The shipped rules and routes, judged by promtool, amtool and a real Alertmanager."""
+
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from tests.e2e.stack.monitoring import Alertmanager, hurried
+from tests.e2e.stack.process import run
+from tests.e2e.stack.waiting import eventually
+from tests.monitoring.shipped import ALERTMANAGER_FILE, ALERTS, RULE_FILE, RULE_TESTS, load
+
+
+class Inbox(BaseHTTPRequestHandler):
+    def do_POST(self):
+        payload = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.received.append((self.path, self.headers["Authorization"], payload))
+        self.send_response(200)
+        self.end_headers()
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def inbox():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Inbox) as server:
+        server.received = []
+        threading.Thread(target=server.serve_forever).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def alertmanager(tmp_path, inbox):
+    """The shipped configuration, with both receivers pointed at the inbox."""
+    url = f"http://127.0.0.1:{inbox.server_port}"
+    token = tmp_path / "token"
+    token.write_text("sesame\n")
+    config = hurried(load(ALERTMANAGER_FILE))
+    remediator, people = config["receivers"]
+    [webhook] = remediator["webhook_configs"]
+    webhook["url"] = f"{url}/webhook"
+    webhook["http_config"]["authorization"]["credentials_file"] = str(token)
+    people["webhook_configs"] = [{"url": f"{url}/people"}]
+    with Alertmanager(tmp_path, config) as server:
+        yield server
+
+
+def fire(alertmanager, alerts):
+    body = [{"labels": labels} for labels in alerts]
+    assert alertmanager.request("POST", "/api/v2/alerts", json=body).status == 200
+
+
+def receivers(name):
+    command = ["amtool", "config", "routes", "test", f"--config.file={ALERTMANAGER_FILE}"]
+    return run([*command, f"alertname={name}", "namespace=csi-ghost"]).stdout.strip().split(",")
+
+
+def test_promtool_accepts_the_rules():
+    assert "SUCCESS" in run(["promtool", "check", "rules", "--lint-fatal", RULE_FILE]).stdout
+
+
+@pytest.mark.parametrize("path", RULE_TESTS, ids=lambda path: path.stem)
+def test_the_rules_follow_their_timelines(path):
+    assert "SUCCESS" in run(["promtool", "test", "rules", path]).stdout
+
+
+def test_amtool_accepts_the_configuration():
+    assert "SUCCESS" in run(["amtool", "check-config", ALERTMANAGER_FILE]).stdout
+
+
+def test_both_the_remediator_and_people_get_a_ghost():
+    assert receivers("CsiGhostDisk") == ["csi-ghost-remediator", "people"]
+
+
+def test_only_people_get_the_other_alerts():
+    others = ALERTS.keys() - {"CsiGhostDisk"}
+    assert {name: receivers(name) for name in others} == {name: ["people"] for name in others}
+
+
+def test_a_storm_of_ghosts_is_one_notification_for_each_receiver(alertmanager, inbox):
+    ghosts = [
+        {"alertname": "CsiGhostDisk", "pve_cluster": "r1", "vmid": str(vmid), "slot": f"scsi{lun}"}
+        for vmid in range(200, 220)
+        for lun in range(1, 16)
+    ]
+    fire(alertmanager, ghosts)
+
+    eventually(lambda: len(inbox.received) >= 2, "both receivers are notified")
+    assert sorted((path, token, len(body["alerts"])) for path, token, body in inbox.received) == [
+        ("/people", None, 300),
+        ("/webhook", "Bearer sesame", 300),
+    ]
+
+
+def test_a_critically_full_vm_mutes_only_its_own_warning(alertmanager):
+    alerts = [("Critical", "201"), ("High", "201"), ("High", "202")]
+    fire(
+        alertmanager,
+        [
+            {"alertname": f"CsiGhostVmDisks{level}", "pve_cluster": "r1", "vmid": vmid}
+            for level, vmid in alerts
+        ],
+    )
+
+    def states():
+        warnings = alertmanager.alerts("CsiGhostVmDisksHigh")
+        return {alert["labels"]["vmid"]: alert["status"]["state"] for alert in warnings}
+
+    eventually(lambda: states()["201"] == "suppressed", "the warning is inhibited")
+    assert states()["202"] == "active"

@@ -1,0 +1,57 @@
+from tests.monitoring.shipped import ALERTMANAGER_FILE, ALERTS, ALERTS_FOLDER, load
+
+PLAIN = load(ALERTMANAGER_FILE)
+TWIN = load(ALERTS_FOLDER / "alertmanagerconfig.yml")
+ROUTE = PLAIN["route"]["routes"][0]
+[WEBHOOK] = PLAIN["receivers"][0]["webhook_configs"]
+[TWIN_WEBHOOK] = TWIN["spec"]["receivers"][0]["webhookConfigs"]
+
+
+def as_text(matchers):
+    return [f'{one["name"]}{one["matchType"]}"{one["value"]}"' for one in matchers]
+
+
+def test_the_remediator_is_told_every_five_minutes_with_a_token_and_of_resolutions():
+    assert ROUTE["repeat_interval"] == "5m"
+    assert WEBHOOK["send_resolved"] is True
+    assert WEBHOOK["http_config"]["authorization"] == {
+        "type": "Bearer",
+        "credentials_file": "/etc/csi-ghost/webhook-token",
+    }
+
+
+def test_the_operators_twin_has_the_same_route():
+    twin = TWIN["spec"]["route"]
+    assert {
+        "receiver": twin["receiver"],
+        "matchers": as_text(twin["matchers"]),
+        "group_by": twin["groupBy"],
+        "group_wait": twin["groupWait"],
+        "group_interval": twin["groupInterval"],
+        "repeat_interval": twin["repeatInterval"],
+        "continue": twin["continue"],
+    } == ROUTE
+
+
+def test_the_operators_twin_calls_the_same_webhook_from_any_namespace():
+    assert TWIN_WEBHOOK["url"] == WEBHOOK["url"].replace(":19622", ".csi-ghost.svc:19622")
+    assert TWIN_WEBHOOK["sendResolved"] == WEBHOOK["send_resolved"]
+    assert TWIN_WEBHOOK["maxAlerts"] == WEBHOOK["max_alerts"]
+    assert TWIN_WEBHOOK["httpConfig"]["authorization"]["type"] == "Bearer"
+
+
+def test_the_operators_twin_inhibits_the_same_alerts():
+    assert PLAIN["inhibit_rules"] == [
+        {
+            "source_matchers": as_text(rule["sourceMatch"]),
+            "target_matchers": as_text(rule["targetMatch"]),
+            "equal": rule["equal"],
+        }
+        for rule in TWIN["spec"]["inhibitRules"]
+    ]
+
+
+def test_every_alert_carries_the_namespace_that_the_operators_twin_can_see():
+    assert {rule["labels"]["namespace"] for rule in ALERTS.values()} == {
+        TWIN["metadata"]["namespace"]
+    }
