@@ -1,1 +1,74 @@
-"""Stand-ins for Proxmox and Kubernetes, for the demo, the tests and the benchmarks."""
+"""Stand-ins for Proxmox and Kubernetes that know which disks are really in use.
+
+    world = scenario("healthy")                       # or World(clock), or fleet(100, 20)
+    ghost = world.leave_ghost("worker-1", "hidden")
+    with Simulator(world) as sim:
+        config = sim.write_config(directory)
+        sim.proxmox.fail(595, path="/202/pending", once=True)
+        sim.proxmox.before(lambda _: world.pod_comes(ghost.node, ghost.volume), method="PUT")
+        ...
+    assert not ghost.present
+    assert world.harm() == []
+
+States and actors are in `world`, `cluster`, `actors` and `driver`; Proxmox's own faults are fields
+of `Vm` and `Region`; network faults are in `hooks`; request logs are on each `Endpoint`.
+"""
+
+from simulator.access import (
+    ADMINISTRATOR,
+    AUDITOR,
+    DETACH_TOKEN,
+    DETACHER,
+    READ_TOKEN,
+    READER,
+    Account,
+)
+from simulator.cluster import DRIVER, FENCE, Node, Volume
+from simulator.driver import (
+    ATTACHER_FINALIZER,
+    DriverError,
+    attach_disk,
+    attachment_metadata,
+    detach_disk,
+)
+from simulator.endpoint import Endpoint
+from simulator.hooks import Hook
+from simulator.messages import Reply, Request
+from simulator.region import Region
+from simulator.scenarios import SCENARIOS, fleet, scenario
+from simulator.serving import Simulator
+from simulator.vm import Vm
+from simulator.witness import Removal
+from simulator.world import Disk, World
+
+__all__ = [
+    "ADMINISTRATOR",
+    "ATTACHER_FINALIZER",
+    "AUDITOR",
+    "DETACHER",
+    "DETACH_TOKEN",
+    "DRIVER",
+    "FENCE",
+    "READER",
+    "READ_TOKEN",
+    "SCENARIOS",
+    "Account",
+    "Disk",
+    "DriverError",
+    "Endpoint",
+    "Hook",
+    "Node",
+    "Region",
+    "Removal",
+    "Reply",
+    "Request",
+    "Simulator",
+    "Vm",
+    "Volume",
+    "World",
+    "attach_disk",
+    "attachment_metadata",
+    "detach_disk",
+    "fleet",
+    "scenario",
+]

@@ -1,0 +1,37 @@
+"""The drive strings of a VM's config, and the volume ids inside them."""
+
+import re
+
+_DRIVE_KEY = re.compile(r"(scsi|ide|sata|virtio|unused)\d+")
+_OWNER = re.compile(r"(?:vm|base)-(\d+)-")
+
+DRIVER_SLOTS = tuple(f"scsi{lun}" for lun in range(1, 30))
+
+
+def is_drive(key: str) -> bool:
+    return _DRIVE_KEY.fullmatch(key) is not None
+
+
+def volid_of(drive: object) -> str:
+    for part in str(drive).split(","):
+        name, equals, value = part.partition("=")
+        if not equals:
+            return part
+        if name in ("file", "volume"):
+            return value
+    return ""
+
+
+def owner_of(volid: str) -> int | None:
+    """The vmid in the volume's own name, which for a linked clone is the last part."""
+    match = _OWNER.match(volid.partition(":")[2].rpartition("/")[2])
+    return int(match[1]) if match else None
+
+
+def wwn(slot: str) -> str:
+    return "0x" + f"PVC-ID{int(slot.removeprefix('scsi')):02d}".encode().hex()
+
+
+def csi_drive(volid: str, slot: str) -> str:
+    """The entry that proxmox-csi-plugin leaves for a volume."""
+    return f"{volid},backup=0,iothread=1,replicate=0,size=10G,wwn={wwn(slot)}"

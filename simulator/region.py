@@ -1,0 +1,110 @@
+"""One Proxmox cluster: its hosts, guests and accounts."""
+
+import random
+import threading
+import uuid
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from simulator.access import DETACH_TOKEN, DETACHER, READ_TOKEN, READER, Account
+from simulator.vm import Vm
+
+
+@dataclass
+class Host:
+    offline_since: float | None = None
+    hanging: bool = False  # requests for it get no answer until the 596, 30 real seconds later
+
+
+class Region:
+    def __init__(
+        self, name: str, mutex: threading.RLock, clock: Callable[[], float], seed: int
+    ) -> None:
+        self.name = name
+        self.clock = clock
+        self.hosts: dict[str, Host] = defaultdict(Host, {f"pve{n}": Host() for n in (1, 2, 3)})
+        self.vms: dict[int, Vm] = {}
+        self.accounts: dict[str, Account] = {}
+        self.tickets: dict[str, Account] = {}
+        self.quorate = True
+        # As before 2025: no `message` in error bodies, and "missmatch".
+        self.old_errors = False
+        self.shuffler = random.Random(seed)
+        self._mutex = mutex
+        self._uuids = random.Random(f"{name}/{seed}")
+        self.add_account(READ_TOKEN, READER, "/vms")
+        self.add_account(DETACH_TOKEN, DETACHER, "/vms")
+
+    def add_account(
+        self, name: str, privileges: Iterable[str], path: str = "/", secret: str | None = None
+    ) -> Account:
+        """Add a token (`user@realm!name`) or a user. The default secret is the same in every
+        world, so that a config file outlives `Simulator.load`."""
+        secret = secret or str(uuid.uuid5(uuid.NAMESPACE_OID, f"{self.name}/{name}"))
+        with self._mutex:
+            self.accounts[name] = Account(name, secret, {path: set(privileges)})
+            return self.accounts[name]
+
+    def rotate(self, name: str) -> str:
+        """Give an account a new secret, and return it."""
+        with self._mutex:
+            self.accounts[name].secret = self.new_uuid()
+            return self.accounts[name].secret
+
+    def new_uuid(self) -> str:
+        return str(uuid.UUID(int=self._uuids.getrandbits(128), version=4))
+
+    def add_vm(self, vmid: int, name: str, *, host: str = "pve1", uuid: str | None = None) -> Vm:
+        """A running VM with its root disk mounted. An empty `uuid` leaves out smbios1."""
+        with self._mutex:
+            vm = self._add(Vm(self.name, vmid, host, self._mutex, self.clock))
+            vm.config.update(
+                name=name,
+                boot="order=scsi0",
+                cores=4,
+                ide2="none,media=cdrom",
+                memory="16384",
+                net0=f"virtio=BC:24:11:00:{vmid >> 8 & 255:02X}:{vmid & 255:02X},bridge=vmbr0",
+                onboot=1,
+                ostype="l26",
+                scsihw="virtio-scsi-single",
+            )
+            if uuid != "":
+                vm.config["smbios1"] = f"uuid={uuid or self.new_uuid()}"
+            vm.add_disk(f"local-lvm:vm-{vmid}-disk-0", "scsi0", options="iothread=1,size=40G")
+            vm.mount("scsi0", writing=True)
+            return vm
+
+    def add_template(self, vmid: int, name: str, *, host: str = "pve1") -> Vm:
+        with self._mutex:
+            vm = self.add_vm(vmid, name, host=host)
+            vm.stop()
+            vm.config.update(template=1, scsi0=f"local-lvm:base-{vmid}-disk-0,size=40G")
+            return vm
+
+    def add_container(self, vmid: int, name: str, *, host: str = "pve1") -> Vm:
+        with self._mutex:
+            container = self._add(Vm(self.name, vmid, host, self._mutex, self.clock, kind="lxc"))
+            container.config.update(hostname=name, rootfs=f"local-lvm:vm-{vmid}-disk-0,size=8G")
+            return container
+
+    def remove_vm(self, vmid: int) -> None:
+        with self._mutex:
+            del self.vms[vmid]
+
+    def take_offline(self, host: str, *, ago: float = 0) -> None:
+        """The host answers 595. Its VMs are listed as they were for 5 minutes, then as unknown."""
+        with self._mutex:
+            self.hosts[host].offline_since = self.clock() - ago
+
+    def bring_online(self, host: str) -> None:
+        with self._mutex:
+            self.hosts[host].offline_since = None
+
+    def _add(self, vm: Vm) -> Vm:
+        if vm.vmid in self.vms:
+            raise ValueError(f"region {self.name} already has a VM {vm.vmid}")
+        self.hosts.setdefault(vm.host, Host())
+        self.vms[vm.vmid] = vm
+        return vm

@@ -1,0 +1,81 @@
+"""The ground truth of what clients did through the two APIs, and which of it was harm.
+
+It compares each VM before and after a write, so it does not depend on how the write was made.
+What the world's own actors do is not recorded.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from simulator.drives import is_drive, volid_of
+from simulator.vm import Vm
+
+
+@dataclass(frozen=True)
+class Removal:
+    """An entry that left a VM's config, and the disk's state just before."""
+
+    region: str
+    vmid: int
+    slot: str
+    volid: str
+    time: float
+    mounted: bool
+    attached: bool  # the driver had a VolumeAttachment for it, in any state, on the VM's node
+
+
+class Witness:
+    def __init__(self, attached: Callable[[Vm, str], bool]) -> None:
+        self.removals: list[Removal] = []
+        self.destroyed: list[str] = []
+        self.harm: list[str] = []
+        self._attached = attached
+
+    @contextmanager
+    def watching(self, vm: Vm) -> Iterator[None]:
+        entries, plugged, queued = _entries(vm), _plugged(vm), _queued(vm)
+        mounted = {(slot, device.volid) for slot, device in vm.devices.items() if device.mounted}
+        already_destroyed = len(vm.destroyed)
+        try:
+            yield
+        finally:
+            removed = entries - _entries(vm)
+            # A delete that is only queued counts: the VM's next stop carries it out.
+            acts = (
+                dict.fromkeys(_queued(vm) - queued, "queued the deletion of")
+                | dict.fromkeys(removed, "removed")
+                | dict.fromkeys(plugged - _plugged(vm), "unplugged")
+            )
+            for disk, act in sorted(acts.items()):
+                slot, volid = disk
+                state = (disk in mounted, self._attached(vm, volid))
+                record = Removal(vm.region, vm.vmid, slot, volid, vm.clock(), *state)
+                if disk in removed:
+                    self.removals.append(record)
+                self._judge(act, record, left_in_qemu=disk in removed & _plugged(vm))
+            for volid in vm.destroyed[already_destroyed:]:
+                self.destroyed.append(volid)
+                self.harm.append(f"destroyed {volid} of VM {vm.vmid} in {vm.region}")
+
+    def _judge(self, act: str, disk: Removal, *, left_in_qemu: bool) -> None:
+        what = f"{act} {disk.slot} ({disk.volid}) of VM {disk.vmid} in {disk.region}"
+        if disk.mounted:
+            self.harm.append(f"{what} while it was mounted")
+        elif disk.attached:
+            self.harm.append(f"{what} while it had a VolumeAttachment")
+        elif left_in_qemu:
+            self.harm.append(f"{what} while QEMU still holds it")
+
+
+def _entries(vm: Vm) -> set[tuple[str, str]]:
+    rows = [*vm.config.items(), *vm.pending.items()]
+    return {(key, volid_of(value)) for key, value in rows if is_drive(key)}
+
+
+def _plugged(vm: Vm) -> set[tuple[str, str]]:
+    return {(slot, device.volid) for slot, device in vm.devices.items()}
+
+
+def _queued(vm: Vm) -> set[tuple[str, str]]:
+    return {(key, volid_of(vm.config.get(key, ""))) for key in vm.deletes if is_drive(key)}
