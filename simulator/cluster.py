@@ -16,6 +16,18 @@ from simulator.witness import Removal, Witness
 DRIVER = "csi.proxmox.sinextra.dev"
 FENCE = "fence.csi-ghost"
 
+# Typed clients refuse a nodeInfo that lacks any of these.
+_NODE_INFO = {
+    "architecture": "amd64",
+    "bootID": "",
+    "containerRuntimeVersion": "containerd://2.1.4",
+    "kernelVersion": "6.12.0",
+    "kubeProxyVersion": "",
+    "kubeletVersion": "v1.34.0",
+    "machineID": "",
+    "operatingSystem": "linux",
+    "osImage": "Linux",
+}
 _WORKLOADS = (
     ("databases", "postgres-data"),
     ("monitoring", "prometheus-db"),
@@ -146,7 +158,7 @@ class Cluster:
             spec = {"providerID": provider_id.format_map(facts)} if provider_id else {}
             status = {
                 "conditions": [{"type": "Ready", "status": "True"}],
-                "nodeInfo": {"systemUUID": system_uuid.format_map(facts)},
+                "nodeInfo": _NODE_INFO | {"systemUUID": system_uuid.format_map(facts)},
             }
             self.kubernetes.create("nodes", {"metadata": metadata, "spec": spec, "status": status})
             self.kubernetes.create("csinodes", _csi_node(name, node_id.format_map(facts), limit))

@@ -31,12 +31,17 @@ def scenario(name: str, clock: Callable[[], float] = time.time, seed: int = 0) -
 
 
 def fleet(
-    vms: int, volumes_each: int, clock: Callable[[], float] = time.time, seed: int = 0
+    vms: int,
+    volumes_each: int,
+    clock: Callable[[], float] = time.time,
+    seed: int = 0,
+    *,
+    hosts: int = 3,
 ) -> World:
-    """Healthy nodes from worker-1 on VM 201 upwards, spread over three hosts."""
+    """Healthy nodes from worker-1 on VM 201 upwards, spread over that many hosts."""
     world = World(clock, seed)
     for index in range(vms):
-        node = world.add_node(f"worker-{index + 1}", 201 + index, host=f"pve{index % 3 + 1}")
+        node = world.add_node(f"worker-{index + 1}", 201 + index, host=f"pve{index % hosts + 1}")
         _fill(world, node, volumes_each)
     return world
 
