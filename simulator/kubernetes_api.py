@@ -148,6 +148,8 @@ def _list(call: Call) -> Reply:
 
 def _create(call: Call) -> tuple[Object, Reply]:
     new = _object(call)
+    if call.namespace in call.store.missing_namespaces:
+        raise Resource("namespaces", "Namespace").not_found(call.namespace)
     if new["metadata"].get("resourceVersion"):
         message = "resourceVersion should not be set on objects to be created"
         raise KubernetesError(500, "InternalError", message)

@@ -42,6 +42,7 @@ class Store:
     def __init__(self, mutex: threading.RLock, clock: Callable[[], float], seed: int) -> None:
         self.token = "simulator-token"
         self.denied: set[tuple[str, str]] = set()  # (verb, resource); either may be "*"
+        self.missing_namespaces: set[str] = set()  # every other one exists
         self.page_size: int | None = None  # caps a client's limit, to make short lists page
         self.version = 0
         self._objects: dict[str, dict[tuple[str, str], Object]] = {name: {} for name in RESOURCES}
