@@ -23,6 +23,7 @@ from tests.e2e.stack.kube_api import (
 CONFIG_MAPS = namespaced("default", "configmaps")
 EVENTS = namespaced("default", "events")
 LEASES = namespaced("default", "leases")
+MISSING_NAMESPACE = "missing"
 OTHER_UID = "00000000-0000-4000-8000-000000000000"
 MEBIBYTE = 1024 * 1024
 
@@ -116,7 +117,7 @@ class Writes:
         assert api.get(f"{CONFIG_MAPS}/{name}") == ledger
 
     def test_create_in_a_missing_namespace_is_not_found(self, api, name):
-        path = namespaced(name, "configmaps")
+        path = namespaced(MISSING_NAMESPACE, "configmaps")
         assert refusal(api.create, path, {"metadata": {"name": name}}) == (404, "NotFound")
 
     def test_merge_patch_sets_removes_and_keeps_keys(self, api, name, ledger):
