@@ -6,6 +6,9 @@ import pytest
 from tests.e2e.stack.control_plane import ControlPlane
 from tests.e2e.stack.monitoring import Pushgateway
 from tests.e2e.stack.process import environment
+from tests.e2e.stack.site import Site
+
+pytest.register_assert_rewrite("tests.e2e.stack.main_job")
 
 LOG_LINES_SHOWN = 25
 
@@ -21,6 +24,12 @@ def _isolated_environment():
 def control_plane(tmp_path):
     """A cluster of this test's own. It starts in a few seconds."""
     with ControlPlane(tmp_path / "control-plane") as started:
+        yield started
+
+
+@pytest.fixture
+def site(control_plane, tmp_path):
+    with Site(control_plane, tmp_path) as started:
         yield started
 
 

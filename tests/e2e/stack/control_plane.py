@@ -128,6 +128,7 @@ class ControlPlane:
             "kube-controller-manager",
             *self._component_flags(),
             "--flex-volume-plugin-dir=flex-volumes",
+            "--pvclaimbinder-sync-period=1s",
             f"--controllers={','.join(CONTROLLERS)}",
         ]
         return ControllerManager(command, self.directory / "kube-controller-manager.log")

@@ -1,0 +1,116 @@
+"""The two agents that a real control plane lacks here: the CSI attacher and the kubelet.
+
+They talk to the real API server, and act directly on the simulator's VMs.
+"""
+
+import logging
+import threading
+from typing import Self
+
+from urllib3.exceptions import HTTPError
+
+from simulator import (
+    ATTACHER_FINALIZER,
+    DRIVER,
+    DriverError,
+    Node,
+    Volume,
+    World,
+    attach_disk,
+    attachment_metadata,
+    detach_disk,
+)
+from tests.e2e.stack.kube_api import ATTACHMENTS, NODES, ApiError, Json, KubeApi
+
+SYNC_INTERVAL = 0.2
+
+
+class Attacher:
+    """Like the real one, it retries a failed unplug, sees no disk, and calls that a success."""
+
+    def __init__(self, api: KubeApi, world: World) -> None:
+        self._api = api
+        self._world = world
+
+    def sync(self) -> None:
+        for attachment in self._api.items(ATTACHMENTS):
+            if attachment["spec"]["attacher"] == DRIVER:
+                self._sync_one(attachment)
+
+    def _sync_one(self, attachment: Json) -> None:
+        spec, path = attachment["spec"], f"{ATTACHMENTS}/{attachment['metadata']['name']}"
+        vm = self._world.node(spec["nodeName"]).vm
+        pv = spec["source"]["persistentVolumeName"]
+        volid = next(volume.volid for volume in self._world.volumes if volume.pv == pv)
+        if "deletionTimestamp" in attachment["metadata"]:
+            try:
+                detach_disk(vm, volid)
+            except DriverError as error:
+                self._report(path, detachError={"message": str(error)})
+            else:
+                self._api.patch(path, {"metadata": {"finalizers": None}})
+        elif not attachment["status"]["attached"]:
+            self._api.patch(path, {"metadata": {"finalizers": [ATTACHER_FINALIZER]}})
+            slot = attach_disk(vm, volid)
+            self._report(path, attached=True, attachmentMetadata=attachment_metadata(slot))
+
+    def _report(self, path: str, **status: object) -> None:
+        self._api.patch(f"{path}/status", {"status": status})
+
+
+class Kubelet:
+    """It lists a volume in `volumesInUse` from before it is mounted until after it is unmounted."""
+
+    def __init__(self, api: KubeApi, world: World) -> None:
+        self._api = api
+        self._world = world
+
+    def sync(self) -> None:
+        for found in self._api.items(NODES):
+            self._sync_node(self._world.node(found["metadata"]["name"]), found["status"])
+
+    def _sync_node(self, node: Node, status: Json) -> None:
+        wanted = self._wanted(node)
+        for volume in node.mounts.keys() - wanted:
+            node.mounts.pop(volume).use(self._world.clock(), mounted=False)
+        in_use = sorted(volume.unique_name for volume in wanted)
+        if in_use != status.get("volumesInUse", []):
+            self._api.patch(f"{NODES}/{node.name}/status", {"status": {"volumesInUse": in_use}})
+        attached = {entry["name"] for entry in status.get("volumesAttached", [])}
+        for volume in wanted - node.mounts.keys():
+            if volume.unique_name in attached and (slot := node.vm.slot_of(volume.volid)):
+                node.vm.mount(slot, writing=True)
+                node.mounts[volume] = node.vm.devices[slot]
+
+    def _wanted(self, node: Node) -> set[Volume]:
+        claims = {
+            (pod["metadata"]["namespace"], use["persistentVolumeClaim"]["claimName"])
+            for pod in self._api.items("/api/v1/pods", fieldSelector=f"spec.nodeName={node.name}")
+            for use in pod["spec"]["volumes"]
+        }
+        return {one for one in self._world.volumes if (one.namespace, one.claim) in claims}
+
+
+class NodeAgents:
+    """Runs both in the background."""
+
+    def __init__(self, api: KubeApi, world: World) -> None:
+        self._agents = (Attacher(api, world), Kubelet(api, world))
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="node-agents")
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stopping.set()
+        self._thread.join()
+
+    def _run(self) -> None:
+        while not self._stopping.wait(SYNC_INTERVAL):
+            for agent in self._agents:
+                try:
+                    agent.sync()
+                except (ApiError, HTTPError, DriverError) as error:
+                    logging.getLogger(__name__).warning("will retry: %s", error)

@@ -1,0 +1,156 @@
+"""A real Kubernetes control plane whose nodes are the simulator's VMs.
+
+The simulator's own Kubernetes API is stopped, so nothing can read it by mistake.
+"""
+
+import secrets
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, Self
+
+from simulator import DETACH_TOKEN, DRIVER, FENCE, Disk, Node, Simulator, Vm, Volume
+from simulator.witness import Witness
+from tests.e2e.stack import manifests
+from tests.e2e.stack.control_plane import ControlPlane
+from tests.e2e.stack.kube_api import (
+    ATTACHMENTS,
+    CSI_DRIVERS,
+    CSI_NODES,
+    NAMESPACES,
+    NODES,
+    VOLUMES,
+    Json,
+    namespaced,
+)
+from tests.e2e.stack.monitoring import write_yaml
+from tests.e2e.stack.node_agents import NodeAgents
+from tests.e2e.stack.waiting import eventually
+
+NAMESPACE = "csi-ghost"
+
+
+class Site:
+    """Two empty nodes, worker-1 and worker-2, on a started `plane` that has its controllers."""
+
+    def __init__(self, plane: ControlPlane, directory: Path) -> None:
+        self.plane = plane
+        self.api = plane.api
+        self.directory = directory
+        self.simulator = Simulator()
+        self.world = self.simulator.world
+        self.world.witness = Witness(self._has_attachment)
+        self.webhook_token = secrets.token_hex()
+        self.webhook_token_file = directory / "webhook-token"
+
+    def __enter__(self) -> Self:
+        self.webhook_token_file.write_text(f"{self.webhook_token}\n")
+        self.api.create(CSI_DRIVERS, manifests.csi_driver())
+        self.add_node("worker-1")
+        self.add_node("worker-2")
+        with ExitStack() as started:
+            started.enter_context(self.simulator)
+            self.simulator.kubernetes.stop()
+            started.enter_context(NodeAgents(self.api, self.world))
+            self._running = started.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._running.close()
+
+    def proxmox_config(self, token: str = DETACH_TOKEN) -> Path:
+        """A config file with `clusters` and nothing else, like the driver's own."""
+        ca_file = self.directory / "proxmox-ca.pem"
+        ca_file.write_text(self.simulator.ca_pem)
+        cluster = {
+            "region": "r1",
+            "url": self.simulator.proxmox.url,
+            "token_id": token,
+            "token_secret": self.simulator.secret(token),
+            "ca_file": str(ca_file),
+        }
+        name = f"proxmox-{token.partition('!')[2]}.yaml"
+        return write_yaml(self.directory / name, {"clusters": [cluster]})
+
+    def admin_config(self, **remediator: Any) -> Path:
+        """A config file for a live remediator that is the cluster's administrator."""
+        self.ensure_namespace(NAMESPACE)
+        live = {"dry_run": False, "webhook_token_file": str(self.webhook_token_file)}
+        settings = {
+            "kubernetes": {"kubeconfig": str(self.plane.kubeconfig)},
+            "remediator": live | remediator,
+        }
+        return write_yaml(self.directory / "admin.yaml", settings)
+
+    def ensure_namespace(self, name: str) -> None:
+        if not self.api.find(f"{NAMESPACES}/{name}"):
+            self.api.create(NAMESPACES, {"metadata": {"name": name}})
+
+    def add_node(self, name: str) -> Node:
+        node = self.world.add_node(name)
+        system_uuid = str(node.vm.config["smbios1"]).removeprefix("uuid=")
+        self.api.create(NODES, manifests.node(name, f"proxmox://r1/{node.vm.vmid}", system_uuid))
+        self.api.create(CSI_NODES, manifests.csi_node(name))
+        return node
+
+    def create_volume(self) -> Volume:
+        """A PersistentVolume and a claim, which the real binder has bound."""
+        volume = self.world.create_volume()
+        self.ensure_namespace(volume.namespace)
+        claims = namespaced(volume.namespace, "persistentvolumeclaims")
+        pv = manifests.volume(volume.pv, volume.handle, volume.namespace, volume.claim)
+        self.api.create(VOLUMES, pv)
+        self.api.create(claims, manifests.claim(volume.claim, volume.pv))
+        eventually(
+            lambda: self.api.get(f"{claims}/{volume.claim}")["status"]["phase"] == "Bound",
+            f"claim {volume.claim} is bound",
+        )
+        return volume
+
+    def pod_comes(self, node_name: str, volume: Volume) -> None:
+        """Create a pod that uses the volume, and wait for the real scheduler to place it."""
+        pods = namespaced(volume.namespace, "pods")
+        selector = {"kubernetes.io/hostname": node_name}
+        self.api.create(pods, manifests.pod(volume.claim, volume.claim, nodeSelector=selector))
+        eventually(
+            lambda: self.api.get(f"{pods}/{volume.claim}")["spec"].get("nodeName"),
+            f"pod {volume.claim} is scheduled",
+        )
+
+    def pod_goes(self, volume: Volume) -> None:
+        path = f"{namespaced(volume.namespace, 'pods')}/{volume.claim}"
+        self.api.delete(path, gracePeriodSeconds=0)
+
+    def mounted(self, node_name: str, volume: Volume, timeout: float = 30) -> Disk:
+        """Wait for the volume to be attached and mounted."""
+        node = self.world.node(node_name)
+        eventually(lambda: volume in node.mounts, f"{volume.claim} is mounted", timeout)
+        return Disk(node, volume, node.vm.slot_of(volume.volid))
+
+    def attach(self, node_name: str) -> Disk:
+        """A live disk, by way of a pod, the real controller, the attacher and the kubelet."""
+        volume = self.create_volume()
+        self.pod_comes(node_name, volume)
+        return self.mounted(node_name, volume)
+
+    def leave_ghost(self, node_name: str) -> Disk:
+        """A disk with a bound claim but no pod or VolumeAttachment."""
+        return self.world.leave_ghost(node_name, volume=self.create_volume())
+
+    def attachment(self, disk: Disk) -> Json | None:
+        """Whatever has the name of the disk's VolumeAttachment, which may be a fence."""
+        return self.api.find(f"{ATTACHMENTS}/{disk.attachment_name}")
+
+    def attachments(self, attacher: str = DRIVER) -> list[Json]:
+        return [one for one in self.api.items(ATTACHMENTS) if one["spec"]["attacher"] == attacher]
+
+    def fences(self) -> list[Json]:
+        return self.attachments(FENCE)
+
+    def _has_attachment(self, vm: Vm, volid: str) -> bool:
+        names = {attachment["metadata"]["name"] for attachment in self.attachments()}
+        return any(
+            node.attachment_name(volume) in names
+            for node in self.world.nodes.values()
+            for volume in self.world.volumes
+            if node.vm is vm and volume.volid == volid
+        )
