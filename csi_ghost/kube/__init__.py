@@ -1,0 +1,1 @@
+"""The Kubernetes adapter: consistent, paged and time-limited calls, decoded by msgspec."""

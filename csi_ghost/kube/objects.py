@@ -1,0 +1,90 @@
+"""What we know of the Kubernetes cluster."""
+
+from collections.abc import Mapping, Sequence
+
+from msgspec import Struct
+
+from csi_ghost.volumes import Slot, VolumeId
+
+FENCE_ATTACHER = "fence.csi-ghost"
+FENCE_EXPIRY = "fence.csi-ghost/expires-at"
+FENCE_VOLUME = "fence.csi-ghost/volume"
+
+
+class Claim(Struct, frozen=True, gc=False):
+    namespace: str
+    name: str
+    uid: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
+class Volume(Struct, frozen=True, gc=False):
+    """A PersistentVolume of the driver."""
+
+    name: str
+    handle: str
+    claim: Claim | None
+
+
+class Attachment(Struct, frozen=True, gc=False):
+    """A VolumeAttachment of the driver. `volume` is None if its PV is gone or makes no sense."""
+
+    name: str
+    node: str
+    pv: str | None
+    volume: VolumeId | None
+    slot: Slot | None
+    attached: bool
+    created_at: float
+    deleted_at: float | None
+    error: str
+
+    @property
+    def is_settled(self) -> bool:
+        """Kubernetes takes the disk to be there, and is not asking for its removal."""
+        return self.attached and self.deleted_at is None
+
+
+class Fence(Struct, frozen=True):
+    """A placeholder under the name of a VolumeAttachment. It is never counted as one."""
+
+    name: str
+    uid: str
+    node: str
+    volume: VolumeId | None
+    expires_at: float
+
+
+class Node(Struct, frozen=True):
+    """A Node, with what its CSINode says of the driver."""
+
+    name: str
+    uid: str
+    is_ready: bool
+    provider_id: str
+    instance_id: str
+    system_uuid: str
+    region: str
+    volumes_in_use: frozenset[VolumeId]
+    driver_node_id: str | None
+    attach_limit: int | None
+
+
+class Pod(Struct, frozen=True):
+    """An unfinished pod, with the names of its claims."""
+
+    namespace: str
+    name: str
+    claims: frozenset[str]
+
+    def uses(self, claim: Claim) -> bool:
+        return claim.namespace == self.namespace and claim.name in self.claims
+
+
+class Cluster(Struct, frozen=True):
+    nodes: Mapping[str, Node]
+    volumes: Mapping[VolumeId, Sequence[Volume]]
+    attachments: Mapping[str, Sequence[Attachment]]
+    fences: Sequence[Fence]

@@ -1,0 +1,152 @@
+"""Decodes Proxmox's replies strictly: what is not the expected JSON is an error, never empty."""
+
+import re
+from typing import Generic, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from csi_ghost.errors import ApiError
+from csi_ghost.proxmox.vms import Entry, Vm, VmConfig, VmId, VmStatus
+from csi_ghost.volumes import SLOTS, Drive, Slot
+
+T = TypeVar("T")
+
+
+class _Envelope(Struct, Generic[T]):
+    data: T
+
+
+class _Resource(Struct):
+    type: str
+    vmid: int
+    node: str
+    name: str | int = ""
+    template: bool = False
+
+
+class _Row(Struct, gc=False):
+    key: str
+    value: str | int | float | None = None
+    pending: str | int | float | None = None
+    delete: int = 0
+
+
+class _Counters(Struct):
+    wr_operations: int | None = None
+    wr_bytes: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.wr_operations is None and self.wr_bytes is None:
+            raise ValueError("no write counter")
+
+
+class _Status(Struct):
+    status: str
+    qmpstatus: str | None = None
+    blockstat: dict[str, _Counters] | None = None
+
+
+class Ticket(Struct):
+    ticket: str
+    csrf: str = msgspec.field(name="CSRFPreventionToken")
+
+
+def _decode(body: bytes, shape: type[_Envelope[T]]) -> T:
+    try:
+        # Not strict about "1" for 1: releases differ in which of them they send.
+        return msgspec.json.decode(body, type=shape, strict=False).data
+    except (ValueError, RecursionError) as error:
+        raise ApiError(f"Proxmox's reply is not the expected JSON ({error})") from None
+
+
+def decode_listing(body: bytes, region: str) -> list[Vm]:
+    return [
+        Vm(VmId(region, row.vmid), row.node, str(row.name))
+        for row in _decode(body, _Envelope[list[_Resource]])
+        if row.type == "qemu" and not row.template
+    ]
+
+
+def decode_config(body: bytes) -> VmConfig:
+    rows = _decode(body, _Envelope[list[_Row]])
+    current = {row.key: str(row.value) for row in rows if row.value is not None}
+    pending = {row.key: str(row.pending) for row in rows if row.pending is not None}
+    if not current.get("digest"):
+        raise ApiError("Proxmox's reply is not the expected JSON (the config has no digest)")
+    entries = [
+        _entry(SLOTS[row.key], row)
+        for row in rows
+        if row.key in SLOTS and (row.key in current or row.key in pending)
+    ]
+    boot = " ".join(
+        view.get(key, "") for view in (current, pending) for key in ("boot", "bootdisk")
+    )
+    uuid = re.search(r"(?:^|,)uuid=([^,]+)", current.get("smbios1", ""))
+    hotplug = current.get("hotplug", "1")
+    return VmConfig(
+        digest=current["digest"],
+        entries={entry.slot: entry for entry in sorted(entries, key=lambda entry: entry.slot)},
+        name=current.get("name", ""),
+        uuid=uuid[1].lower() if uuid else "",
+        lock=current.get("lock", ""),
+        boot_slots=frozenset(SLOTS[word] for word in re.findall(r"\w+", boot) if word in SLOTS),
+        is_protected=any(view.get("protection", "0") != "0" for view in (current, pending)),
+        is_template=current.get("template", "0") != "0",
+        hotplugs_disks=hotplug == "1" or "disk" in re.findall(r"\w+", hotplug),
+    )
+
+
+def _entry(slot: Slot, row: _Row) -> Entry:
+    pending = None if row.pending is None else Drive.parse(str(row.pending))
+    if pending and row.value is None:
+        return Entry(slot, pending, pending_add=True)
+    drive = Drive.parse(str(row.value))
+    replacement = pending if pending and pending.file != drive.file else None
+    return Entry(slot, drive, pending_delete=bool(row.delete), replacement=replacement)
+
+
+def decode_status(body: bytes) -> VmStatus:
+    reply = _decode(body, _Envelope[_Status])
+    state = (reply.qmpstatus or reply.status) if reply.status == "running" else reply.status
+    if reply.blockstat is None:
+        return VmStatus(state, None)
+    writes = {
+        SLOTS[key]: (counters.wr_operations or 0) + (counters.wr_bytes or 0)
+        for key, counters in reply.blockstat.items()
+        if key in SLOTS
+    }
+    return VmStatus(state, writes)
+
+
+def decode_privileges(body: bytes) -> dict[str, frozenset[str]]:
+    """A privilege is granted by being there. Its value only says whether it propagates."""
+    paths = _decode(body, _Envelope[dict[str, dict[str, object]]])
+    return {path: frozenset(privileges) for path, privileges in paths.items()}
+
+
+def decode_ticket(body: bytes) -> Ticket:
+    return _decode(body, _Envelope[Ticket])
+
+
+def decode_acknowledgement(body: bytes) -> None:
+    _decode(body, _Envelope[None])
+
+
+class _Refusal(Struct):
+    data: None
+    message: str | None = None
+    errors: dict[str, str] | None = None
+
+
+def decode_refusal(body: bytes, reason: str) -> str | None:
+    """Proxmox's own words for an error, or None if something else wrote this page.
+
+    Releases before 8.4 have the words in the HTTP reason phrase only.
+    """
+    try:
+        refusal = msgspec.json.decode(body, type=_Refusal)
+    except (ValueError, RecursionError):
+        return None
+    details = (f"{key}: {text}" for key, text in (refusal.errors or {}).items())
+    return " ".join([refusal.message or reason, *details])

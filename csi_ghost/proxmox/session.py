@@ -1,0 +1,156 @@
+"""The HTTP session that we give proxmoxer in place of its own.
+
+Its own follows redirects and proxy variables with the token attached, has one timeout for reads
+and writes, logs in outside our TLS settings, and cannot rotate a token or pin a certificate.
+"""
+
+import ssl
+import threading
+import time
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from urllib.parse import urlencode, urlsplit
+
+import urllib3
+
+from csi_ghost.errors import ApiError, SettingsError
+from csi_ghost.network import describe_fault, retrying_reads
+from csi_ghost.permissions import AUDIT, DETACH, missing_privilege
+from csi_ghost.proxmox.replies import Ticket, decode_refusal, decode_ticket
+from csi_ghost.settings import ClusterSettings, PasswordLogin, TokenLogin
+from csi_ghost.text import one_line
+
+# Proxmox has three API workers, and shares them with the CSI driver.
+MAX_CONCURRENT_READS = 3
+# Proxmox gives up forwarding after 30 s. Waiting longer lets us hear that.
+WRITE_TIMEOUT = 40
+_TICKET_LIFE = 3600
+_OWN_STATUSES = (400, 403, 500, 501)
+
+
+@dataclass(frozen=True)
+class Reply:
+    status_code: int
+    content: bytes
+
+
+class Session:
+    def __init__(self, cluster: ClusterSettings) -> None:
+        self._cluster = cluster
+        self._endpoint = urlsplit(cluster.url).netloc
+        self._pool = _connection_pool(cluster)
+        self._ticket: tuple[Ticket, float] | None = None
+        self._logging_in = threading.Lock()
+        if isinstance(cluster.login, TokenLogin):
+            _token_header(cluster.login)  # A bad token file should stop start-up.
+
+    @property
+    def identity(self) -> str:
+        login = self._cluster.login
+        return login.username if isinstance(login, PasswordLogin) else login.token_id.reveal()
+
+    def request(
+        self,
+        method: str,
+        url: str,
+        data: Mapping[str, str] | None = None,
+        params: Mapping[str, str] | None = None,
+    ) -> Reply:
+        """Return a 200, or raise `ApiError`."""
+        try:
+            headers = self._credentials()
+        except (SettingsError, ApiError) as error:
+            raise ApiError(str(error), 401) from None
+        return self._send(method, f"{url}?{urlencode(params)}" if params else url, data, headers)
+
+    def close(self) -> None:
+        self._pool.clear()
+
+    def _credentials(self) -> dict[str, str]:
+        login = self._cluster.login
+        if isinstance(login, TokenLogin):
+            return {"Authorization": _token_header(login)}
+        with self._logging_in:
+            held = self._ticket
+            if held is None or time.time() - held[1] > _TICKET_LIFE:
+                form = {"username": login.username, "password": login.password}
+                reply = self._send("POST", f"{self._cluster.url}/access/ticket", form, {})
+                held = self._ticket = decode_ticket(reply.content), time.time()
+        return {"Cookie": f"PVEAuthCookie={held[0].ticket}", "CSRFPreventionToken": held[0].csrf}
+
+    def _send(
+        self, method: str, url: str, form: Mapping[str, str] | None, headers: dict[str, str]
+    ) -> Reply:
+        timeout = WRITE_TIMEOUT if method == "PUT" else self._cluster.timeout
+        body = urlencode(form) if form else None
+        if body:
+            headers["Content-Type"] = "application/x-www-form-urlencoded"
+        limits = urllib3.Timeout(connect=self._cluster.timeout, read=timeout)
+        try:
+            response = retrying_reads(
+                method,
+                lambda: self._pool.urlopen(
+                    method, url, body=body, headers=headers, timeout=limits, redirect=False
+                ),
+            )
+        except urllib3.exceptions.HTTPError as error:
+            raise ApiError(f"{self._endpoint}: {_describe(error, timeout)}") from None
+        if response.status != 200:
+            raise self._refusal(method, response)
+        return Reply(response.status, response.data)
+
+    def _refusal(self, method: str, response: urllib3.BaseHTTPResponse) -> ApiError:
+        status, reason = response.status, response.reason or ""
+        if status == 401:
+            self._ticket = None
+            is_token = isinstance(self._cluster.login, TokenLogin)
+            keys = "token_id and token_secret" if is_token else "username and password"
+            return ApiError(f"Proxmox refused the login (401). Fix: check {keys}", status)
+        words = decode_refusal(response.data, reason) if status in _OWN_STATUSES else None
+        if words is None:
+            return ApiError(f"{self._endpoint} answered {status} {one_line(reason)}")
+        if status == 403:
+            privilege = DETACH if method == "PUT" else AUDIT
+            return ApiError(missing_privilege(privilege, self.identity), status)
+        return ApiError(f"Proxmox answered {status}: {one_line(words)}", status)
+
+
+def _token_header(login: TokenLogin) -> str:
+    token_id = login.token_id.reveal()
+    if "!" not in token_id or "@" not in token_id or "=" in token_id:
+        raise SettingsError(f"{login.token_id.key}: must look like user@realm!name")
+    return f"PVEAPIToken={token_id}={login.secret.reveal()}"
+
+
+def _describe(error: Exception, timeout: float) -> str:
+    fault = describe_fault(error, timeout)
+    if "CERTIFICATE_VERIFY_FAILED" not in fault and "Fingerprints did not match" not in fault:
+        return fault
+    return (
+        f"its certificate is not trusted ({fault}). Fix: set ca_file (PVE_CA_FILE) to a copy of "
+        "/etc/pve/pve-root-ca.pem, or fingerprint (PVE_FINGERPRINT) to the certificate's SHA-256, "
+        "or, as a last resort, insecure: true (PVE_INSECURE)"
+    )
+
+
+def _connection_pool(cluster: ClusterSettings) -> urllib3.PoolManager:
+    try:
+        context = ssl.create_default_context(cafile=cluster.ca_file)
+    except (OSError, ValueError) as error:
+        cause = "it holds no PEM certificate" if isinstance(error, ssl.SSLError) else str(error)
+        raise SettingsError(f"ca_file of {cluster.region}: cannot use it: {cause}") from None
+    # Root CAs made before pve-cluster 9.1.2 lack keyUsage, which Python 3.13 demands by default.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    if cluster.insecure or cluster.fingerprint:
+        context.check_hostname = False
+        context.verify_mode = ssl.CERT_NONE
+    if cluster.insecure:
+        warnings.simplefilter("ignore", urllib3.exceptions.InsecureRequestWarning)
+    return urllib3.PoolManager(
+        ssl_context=context,
+        cert_reqs=context.verify_mode,
+        assert_fingerprint=cluster.fingerprint,
+        maxsize=MAX_CONCURRENT_READS,
+        retries=False,
+    )

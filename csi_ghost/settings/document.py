@@ -1,0 +1,115 @@
+"""Reads a YAML or JSON file into values, keeping every scalar as it was typed.
+
+YAML's own typing is left out, as it would turn a password `0123` into 83 and a region `no`
+into false.
+"""
+
+import codecs
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
+
+from csi_ghost.errors import SettingsError
+from csi_ghost.settings.value import Value
+from csi_ghost.text import printable
+
+_MAX_BYTES = 1 << 20
+_MAX_DEPTH = 16
+_MAX_VALUES = 100_000
+_NULL = "tag:yaml.org,2002:null"
+_MERGE = "tag:yaml.org,2002:merge"
+
+
+def read_document(path: Path) -> Value:
+    name = printable(str(path))
+    try:
+        with path.open("rb") as file:
+            data = file.read(_MAX_BYTES + 1)
+    except OSError as error:
+        raise SettingsError(f"{name}: cannot read the config file: {error.strerror}") from None
+    if len(data) > _MAX_BYTES:
+        raise SettingsError(f"{name}: is over 1 MiB; is this really the config file?")
+    root = _compose(_decode(data, name), name)
+    return Value(None, "", name) if root is None else _Walk(name, path.parent).value(root, "", 0)
+
+
+def _decode(data: bytes, name: str) -> str:
+    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
+    except UnicodeDecodeError:
+        raise SettingsError(f"{name}: is not UTF-8 text; save it as UTF-8") from None
+    if text.lstrip().startswith("{"):
+        return text.replace("\t", " ")  # JSON may be indented with tabs, and YAML may not.
+    return re.sub(r"[ \t]+(?=\r?$)", "", text, flags=re.MULTILINE) if "\t" in text else text
+
+
+def _compose(text: str, name: str) -> yaml.Node | None:
+    # PyYAML's messages quote the offending text, which may be a secret. Only its position is used.
+    try:
+        roots: list[yaml.Node] = [
+            root for root in yaml.compose_all(text, yaml.SafeLoader) if root.tag != _NULL
+        ]
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark
+        where = f"{name}, line {mark.line + 1}, column {mark.column + 1}" if mark else name
+        raise SettingsError(
+            f"{where}: not valid YAML; here or just above, look for a tab, uneven indentation, "
+            "a missing colon, or a value that needs quotes"
+        ) from None
+    except (yaml.YAMLError, ValueError):
+        raise SettingsError(f"{name}: holds control characters; save it as UTF-8 text") from None
+    except RecursionError:
+        raise SettingsError(f"{name}: is nested too deeply to be a config file") from None
+    if len(roots) > 1:
+        raise SettingsError(f"{name}: holds several YAML documents; remove the --- between them")
+    return roots[0] if roots else None
+
+
+@dataclass
+class _Walk:
+    name: str
+    directory: Path
+    seen: int = 0
+
+    def value(self, node: yaml.Node, key: str, depth: int, at: yaml.Node | None = None) -> Value:
+        origin = f"{self.name}, line {(at or node).start_mark.line + 1}"
+        self.seen += 1
+        if depth > _MAX_DEPTH or self.seen > _MAX_VALUES:
+            raise SettingsError(f"{origin}: is nested or repeated too much to be a config file")
+        if not node.tag.startswith("tag:yaml.org,2002:"):
+            raise Value(None, key, origin).error("starts with !, so it needs quotes")
+        content: str | list[Value] | dict[str, Value] | None
+        if isinstance(node, yaml.MappingNode):
+            content = self._entries(node, key, depth)
+        elif isinstance(node, yaml.SequenceNode):
+            content = [self.value(n, f"{key}[{i}]", depth + 1) for i, n in enumerate(node.value)]
+        else:
+            content = node.value if node.tag != _NULL and node.value.strip() else None
+        return Value(content, key, origin, self.directory)
+
+    def _entries(self, node: yaml.MappingNode, parent: str, depth: int) -> dict[str, Value]:
+        inherited: dict[str, Value] = {}
+        own: dict[str, Value] = {}
+        for key_node, value_node in node.value:
+            if key_node.tag == _MERGE:
+                for base in self.value(value_node, parent, depth + 1).items():
+                    inherited = base.entries() | inherited
+                continue
+            key = key_node.value if isinstance(key_node, yaml.ScalarNode) else "?"
+            dotted = f"{parent}.{_safe_to_show(key)}".removeprefix(".")
+            value = self.value(value_node, dotted, depth + 1, at=key_node)
+            if key in own:
+                raise value.error("appears twice; keep one")
+            own[key] = value
+        return inherited | own
+
+
+def _safe_to_show(key: str) -> str:
+    """`{token_secret:abc}` makes a key out of a secret, so only what reads as a word is shown."""
+    word = re.match(r"[A-Za-z][A-Za-z_.-]{1,40}[0-9]{0,3}(?=$|[:=\s])", key)
+    if word is None:
+        return "(a key)"
+    return word[0] if word[0] == key else f"{word[0]}..."

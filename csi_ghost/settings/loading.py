@@ -1,0 +1,73 @@
+"""Lays the config files over the environment, and reads the result into `Settings`."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from csi_ghost.settings.clusters import read_clusters, secret_file
+from csi_ghost.settings.document import read_document
+from csi_ghost.settings.environment import read_environment
+from csi_ghost.settings.model import (
+    ExporterSettings,
+    IgnoreSettings,
+    KubernetesSettings,
+    RemediatorSettings,
+    Settings,
+    WebSettings,
+)
+from csi_ghost.settings.value import Readers, Value
+
+# Every attempt that counts against the cap stays in the ledger, which must fit a ConfigMap.
+_HIGHEST_CAP = 100
+
+
+def load_settings(files: Sequence[Path], environ: Mapping[str, str]) -> Settings:
+    listed = environ.get("CSI_GHOST_CONFIG", "").split(os.pathsep)
+    root = read_environment(environ)
+    for path in files or [Path(name) for name in listed if name]:
+        root = root.overlaid(read_document(path))
+    fields = root.section(_TOP_KEYS)
+    fields.pop("features", None)
+    return Settings(**fields)
+
+
+def read_namespace(value: Value) -> str:
+    if not re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", value.text()):
+        raise value.error("must be a namespace's name: lower-case letters, digits and dashes")
+    return value.text()
+
+
+def _web(value: Value) -> WebSettings:
+    fields = value.section(SECTION_KEYS["web"])
+    if len(fields) == 1:
+        raise value.error("set both tls_cert_file and tls_key_file, or neither")
+    return WebSettings(**fields)
+
+
+SECTION_KEYS: Mapping[str, Readers] = {
+    "kubernetes": {"kubeconfig": Value.path, "namespace": read_namespace, "timeout": Value.period},
+    "exporter": {"refresh_interval": Value.period, "skip_regions": Value.names},
+    "remediator": {
+        "dry_run": Value.flag,
+        "confirm_after": Value.duration,
+        "confirm_orphans_after": Value.duration,
+        "max_detaches": lambda value: value.number(0, _HIGHEST_CAP),
+        "window": Value.period,
+        "webhook_token_file": secret_file,
+        "allow_unauthenticated": Value.flag,
+        "ignore": lambda value: IgnoreSettings(
+            **value.section({"nodes": Value.names, "volumes": Value.names})
+        ),
+    },
+    "web": {"tls_cert_file": Value.path, "tls_key_file": Value.path},
+}
+
+_TOP_KEYS: Readers = {
+    "clusters": read_clusters,
+    "kubernetes": lambda value: KubernetesSettings(**value.section(SECTION_KEYS["kubernetes"])),
+    "exporter": lambda value: ExporterSettings(**value.section(SECTION_KEYS["exporter"])),
+    "remediator": lambda value: RemediatorSettings(**value.section(SECTION_KEYS["remediator"])),
+    "web": _web,
+    "features": Value.entries,  # The driver's own. Nothing here depends on it.
+}

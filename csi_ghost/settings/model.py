@@ -1,0 +1,100 @@
+"""What can be set, and the defaults. Durations are in seconds."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from csi_ghost.errors import SettingsError
+
+
+@dataclass(frozen=True)
+class Secret:
+    """A token, given inline or in a file. A file is read at each use, so it can be rotated."""
+
+    key: str
+    source: str | Path = field(repr=False)
+
+    def reveal(self) -> str:
+        try:
+            text = self.source if isinstance(self.source, str) else self.source.read_text("utf-8")
+        except OSError as error:
+            # No path here: people do paste the secret itself into the _file key.
+            raise SettingsError(f"{self.key}: cannot read that file: {error.strerror}") from None
+        except ValueError:
+            raise SettingsError(f"{self.key}: that file must be UTF-8 text") from None
+        text = text.removeprefix("\ufeff").strip()
+        if not text:
+            raise SettingsError(f"{self.key}: is empty; put the token in it")
+        if not (text.isascii() and text.isprintable()):
+            raise SettingsError(f"{self.key}: must be the token alone, on one line, in ASCII")
+        return text
+
+
+@dataclass(frozen=True)
+class TokenLogin:
+    token_id: Secret
+    secret: Secret
+
+
+@dataclass(frozen=True)
+class PasswordLogin:
+    username: str
+    password: str = field(repr=False)
+
+
+@dataclass(frozen=True)
+class ClusterSettings:
+    region: str
+    url: str
+    login: TokenLogin | PasswordLogin
+    ca_file: Path | None = None
+    fingerprint: str | None = None
+    insecure: bool = False
+    timeout: float = 5
+    nodes: Mapping[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class KubernetesSettings:
+    kubeconfig: Path | None = None
+    namespace: str = "csi-ghost"
+    timeout: float = 10
+
+
+@dataclass(frozen=True)
+class ExporterSettings:
+    refresh_interval: float = 15
+    skip_regions: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class IgnoreSettings:
+    nodes: frozenset[str] = frozenset()
+    volumes: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class RemediatorSettings:
+    dry_run: bool = True
+    confirm_after: float = 60
+    confirm_orphans_after: float = 300
+    max_detaches: int = 5
+    window: float = 900
+    webhook_token_file: Secret | None = None
+    allow_unauthenticated: bool = False
+    ignore: IgnoreSettings = IgnoreSettings()
+
+
+@dataclass(frozen=True)
+class WebSettings:
+    tls_cert_file: Path | None = None
+    tls_key_file: Path | None = None
+
+
+@dataclass(frozen=True)
+class Settings:
+    clusters: tuple[ClusterSettings, ...] = ()
+    kubernetes: KubernetesSettings = KubernetesSettings()
+    exporter: ExporterSettings = ExporterSettings()
+    remediator: RemediatorSettings = RemediatorSettings()
+    web: WebSettings = WebSettings()

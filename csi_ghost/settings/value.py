@@ -1,0 +1,114 @@
+"""One setting as it was typed, with where it came from.
+
+No error quotes a value: a missing newline or space can put a secret into any of them.
+"""
+
+import difflib
+import re
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from csi_ghost.durations import parse_duration
+from csi_ghost.errors import SettingsError
+
+Readers: TypeAlias = Mapping[str, Callable[["Value"], Any]]
+
+_TRUE = ("true", "yes", "y", "on", "1")
+_FALSE = ("false", "no", "n", "off", "0")
+
+
+@dataclass(frozen=True)
+class Value:
+    content: "str | list[Value] | dict[str, Value] | None" = field(repr=False)
+    key: str
+    origin: str
+    directory: Path = Path()
+
+    def error(self, problem: str) -> SettingsError:
+        return SettingsError(": ".join(part for part in (self.origin, self.key, problem) if part))
+
+    def overlaid(self, other: "Value") -> "Value":
+        """Merge sections key by key. Anything else that `other` sets replaces ours."""
+        if other.content is None:
+            return self
+        if not (isinstance(self.content, dict) and isinstance(other.content, dict)):
+            return other
+        merged = dict(self.content)
+        for key, value in other.content.items():
+            merged[key] = merged[key].overlaid(value) if key in merged else value
+        return replace(other, content=merged)
+
+    def entries(self) -> "dict[str, Value]":
+        if self.content is None:
+            return {}
+        if not isinstance(self.content, dict):
+            raise self.error(
+                "must be a section of `key: value` lines, with a space after the colon"
+            )
+        return self.content
+
+    def section(self, readers: Readers) -> dict[str, Any]:
+        """Read each key with its reader. Empty keys are left out, so that they take defaults."""
+        entries = self.entries()
+        for key, value in entries.items():
+            if key not in readers:
+                raise value.error(f"unknown key; {_suggestion(key, readers)}")
+        return {key: readers[key](v) for key, v in entries.items() if v.content is not None}
+
+    def items(self) -> "list[Value]":
+        """A list. One item may stand without its dash."""
+        items = self.content if isinstance(self.content, list) else [self]
+        return [item for item in items if item.content is not None]
+
+    def verbatim(self) -> str:
+        if not isinstance(self.content, str):
+            raise self.error("must be a single value; put it in quotes if it has [ or {")
+        return self.content
+
+    def text(self) -> str:
+        return self.verbatim().strip()
+
+    def name(self) -> str:
+        if not re.fullmatch(r"[^\s,;]+", self.text()) or not self.text().isprintable():
+            raise self.error("must be one name, with no spaces or commas; write a list as [a, b]")
+        return self.text()
+
+    def names(self) -> frozenset[str]:
+        return frozenset(item.name() for item in self.items())
+
+    def flag(self) -> bool:
+        word = self.text().lower()
+        if word not in _TRUE + _FALSE:
+            raise self.error("must be true or false")
+        return word in _TRUE
+
+    def number(self, least: int, most: int) -> int:
+        digits = re.fullmatch(r"([0-9]{1,10})(\.0+)?", self.text())
+        if not digits or not least <= int(digits[1]) <= most:
+            raise self.error(f"must be a whole number from {least} to {most}")
+        return int(digits[1])
+
+    def duration(self) -> float:
+        try:
+            return parse_duration(self.text())
+        except ValueError as error:
+            raise self.error(str(error)) from None
+
+    def period(self) -> float:
+        if (seconds := self.duration()) <= 0:
+            raise self.error("must be longer than zero")
+        return seconds
+
+    def path(self) -> Path:
+        try:
+            return self.directory / Path(self.text()).expanduser()
+        except RuntimeError:
+            raise self.error("starts with ~ but names no home directory") from None
+
+
+def _suggestion(key: str, known: Collection[str]) -> str:
+    if close := difflib.get_close_matches(key.lower(), known, n=1):
+        return f"did you mean {close[0]}?"
+    return f"check its indentation. The keys here are {', '.join(known)}"

@@ -1,0 +1,96 @@
+"""How Proxmox, the driver and Kubernetes each name a disk, and how those names join."""
+
+import hashlib
+import re
+from typing import Self
+
+from msgspec import Struct
+
+DRIVER = "csi.proxmox.sinextra.dev"
+
+_OWNER = re.compile(r"(?:vm|base)-([0-9]{1,9})-(pvc-)?")
+
+
+class VolumeId(Struct, frozen=True, order=True, gc=False):
+    """Proxmox's `storage:disk`: the only key that joins a disk to a PersistentVolume."""
+
+    storage: str
+    disk: str
+
+    def __str__(self) -> str:
+        return f"{self.storage}:{self.disk}"
+
+    @classmethod
+    def parse(cls, text: str) -> Self | None:
+        """None for what is no volume: `none`, `cdrom` or a host device."""
+        storage, _, disk = text.partition(":")
+        return cls(storage, disk) if storage and disk and "/" not in storage else None
+
+    @classmethod
+    def from_handle(cls, handle: str) -> Self | None:
+        """Read `region/zone/storage/disk`.
+
+        Region and zone are dropped, so that a mistyped region cannot turn live disks into ghosts.
+        """
+        parts = handle.split("/", 3)
+        return cls(parts[2], parts[3]) if len(parts) == 4 and parts[2] and parts[3] else None
+
+    def handle(self, region: str, zone: str) -> str:
+        return f"{region}/{zone}/{self.storage}/{self.disk}"
+
+    def is_owned_by(self, vmid: int) -> bool:
+        """Proxmox goes by the directory on file storage, and by the name elsewhere."""
+        *directories, name = self.disk.split("/")
+        owner = _OWNER.match(name)
+        return directories[-1:] == [str(vmid)] or (owner is not None and int(owner[1]) == vmid)
+
+    def is_named_like_a_claim(self, vmid: int) -> bool:
+        """Whether it is called `vm-<id>-pvc-*`, with an id other than `vmid`."""
+        owner = _OWNER.match(self.disk.rpartition("/")[2])
+        return owner is not None and owner[2] is not None and int(owner[1]) != vmid
+
+
+class Slot(int):
+    """The N of `scsiN`."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return f"scsi{int(self)}"
+
+    @property
+    def driver_wwn(self) -> str:
+        """The mark that the driver puts on a disk. It names the slot, not the volume."""
+        return "0x" + f"PVC-ID{int(self):02}".encode().hex()
+
+
+SLOTS = {f"scsi{number}": Slot(number) for number in range(31)}
+DRIVER_SLOTS = frozenset(Slot(number) for number in range(1, 30))
+
+
+class Drive(Struct, frozen=True, gc=False):
+    """The value of a `scsiN` key."""
+
+    text: str
+    file: str
+    volume: VolumeId | None
+    wwn: str
+    is_cdrom: bool
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        options = {}
+        for part in text.split(","):
+            key, equals, value = part.strip().partition("=")
+            if equals:
+                options["file" if key == "volume" else key] = value
+            elif key:
+                options["file"] = key
+        file = options.get("file", "")
+        wwn = options.get("wwn", "").lower()
+        return cls(text, file, VolumeId.parse(file), wwn, options.get("media") == "cdrom")
+
+
+def attachment_name(handle: str, node: str) -> str:
+    """The name that Kubernetes gives the VolumeAttachment of this volume on this node."""
+    return "csi-" + hashlib.sha256(f"{handle}{DRIVER}{node}".encode()).hexdigest()
