@@ -1,0 +1,38 @@
+"""What Kubernetes' own objects give away, whether or not their VM can be read."""
+
+from collections.abc import Iterator
+
+from csi_ghost.durations import format_duration
+from csi_ghost.findings import Finding, Kind
+from csi_ghost.kube.objects import Attachment, Cluster
+from csi_ghost.proxmox.vms import VmId
+
+STUCK_AFTER = 5 * 60
+
+
+def attachment_findings(
+    node: str, vm: VmId | None, cluster: Cluster, now: float
+) -> Iterator[Finding]:
+    for va in cluster.attachments.get(node, ()):
+        for kind, detail in _troubles(va, node in cluster.nodes, now):
+            yield Finding(kind, detail, vm, node, va.slot, va.volume, va.pv)
+    for fence in cluster.fences:
+        if fence.node == node and fence.expires_at < now:
+            detail = f"Fence {fence.name} expired {format_duration(now - fence.expires_at)} ago."
+            yield Finding(Kind.STALE_FENCE, detail, vm, node, volume=fence.volume)
+
+
+def _troubles(va: Attachment, node_exists: bool, now: float) -> Iterator[tuple[Kind, str]]:
+    if not node_exists:
+        yield Kind.UNRESOLVED_ATTACHMENT, f"VolumeAttachment {va.name} is for a Node that is gone."
+    elif va.volume is None:
+        yield Kind.UNRESOLVED_ATTACHMENT, f"VolumeAttachment {va.name} has no PV to name its disk."
+    if va.is_settled:
+        return
+    if va.deleted_at is None:
+        kind, doing, age = Kind.STUCK_ATTACHING, "attaching", now - va.created_at
+    else:
+        kind, doing, age = Kind.STUCK_DETACHING, "detaching", now - va.deleted_at
+    if age > STUCK_AFTER:
+        error = f": {va.error}" if va.error else ", with no error."
+        yield kind, f"It has been {doing} for {format_duration(age)}{error}"

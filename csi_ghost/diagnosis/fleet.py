@@ -1,0 +1,125 @@
+"""Walks the nodes and VMs of a snapshot, and gathers what each one shows."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+
+from msgspec.structs import replace
+
+from csi_ghost.diagnosis.attachments import attachment_findings
+from csi_ghost.diagnosis.disks import csi_slots, disk_findings
+from csi_ghost.errors import Unknown
+from csi_ghost.findings import Finding, Kind
+from csi_ghost.kube.objects import Cluster
+from csi_ghost.mapping import Placement, Unplaced, place_nodes
+from csi_ghost.proxmox.vms import VmId
+from csi_ghost.report import BlindVm, NodeVm, Report
+from csi_ghost.settings import Settings
+from csi_ghost.snapshot import Snapshot
+
+_URGENCY = {kind: rank for rank, kind in enumerate(Kind)}
+
+
+def diagnose(snapshot: Snapshot, settings: Settings) -> Report:
+    cluster = snapshot.cluster
+    if isinstance(cluster, Unknown):
+        return Report(snapshot, [], [], [])
+    placements = place_nodes(cluster.nodes.values(), snapshot, settings)
+    vm_of = {name: p.vm for name, p in placements.items() if isinstance(p, Placement) and p.vm}
+    judged = list(_judge(placements, snapshot, cluster))
+    vms = [vm for vm in judged if isinstance(vm, NodeVm)]
+
+    mentioned = {*cluster.attachments, *(fence.node for fence in cluster.fences)}
+    skipped = cluster.nodes.keys() - placements.keys()
+    findings = [finding for vm in vms for finding in disk_findings(vm, cluster)]
+    for node in mentioned - skipped:
+        findings += attachment_findings(node, vm_of.get(node), cluster, snapshot.taken_at)
+    findings += _unmapped(placements, cluster)
+    findings += _stranded(vm_of, snapshot, cluster)
+
+    return Report(
+        snapshot,
+        vms,
+        [vm for vm in judged if isinstance(vm, BlindVm)],
+        sorted(_with_context(findings, cluster), key=_reading_order),
+    )
+
+
+def _uses_driver(node: str, cluster: Cluster) -> bool:
+    return cluster.nodes[node].driver_node_id is not None or node in cluster.attachments
+
+
+def _judge(
+    placements: Mapping[str, Placement | Unplaced], snapshot: Snapshot, cluster: Cluster
+) -> Iterator[NodeVm | BlindVm]:
+    for name, placement in sorted(placements.items()):
+        if isinstance(placement, Unplaced):
+            if _uses_driver(name, cluster):
+                yield BlindVm(placement.region, placement.vmid, name, placement.cause)
+        elif vm := placement.vm:
+            state = snapshot.vms[vm]
+            if isinstance(state.config, Unknown):
+                yield BlindVm(vm.region, vm.vmid, name, state.config.cause)
+            else:
+                yield NodeVm(
+                    vm=state.vm,
+                    node=cluster.nodes[name],
+                    doubt=placement.doubt,
+                    config=state.config,
+                    status=state.status,
+                    attachments=cluster.attachments.get(name, ()),
+                    csi_slots=csi_slots(vm, state.config, cluster),
+                )
+
+
+def _unmapped(
+    placements: Mapping[str, Placement | Unplaced], cluster: Cluster
+) -> Iterator[Finding]:
+    for name, placement in placements.items():
+        if isinstance(placement, Placement) and placement.doubt and _uses_driver(name, cluster):
+            detail = f"The node has no verified VM: {placement.doubt}."
+            yield Finding(Kind.UNMAPPED_NODE, detail, placement.vm, name)
+
+
+def _stranded(vm_of: Mapping[str, VmId], snapshot: Snapshot, cluster: Cluster) -> Iterator[Finding]:
+    # A disk attached to a node whose VM we could not find is probably just where it belongs.
+    accounted_for = {
+        va.volume
+        for node in cluster.nodes.keys() - vm_of.keys()
+        for va in cluster.attachments.get(node, ())
+    }
+    for vm in snapshot.vms.keys() - set(vm_of.values()):
+        config = snapshot.vms[vm].config
+        if isinstance(config, Unknown):
+            continue
+        for entry in config.entries.values():
+            volume = entry.drive.volume
+            if volume is None or volume in accounted_for or volume.is_owned_by(vm.vmid):
+                continue
+            if volume in cluster.volumes:
+                detail = (
+                    f"It belongs to this cluster but is in {config.name or vm}, which is no node."
+                )
+                yield Finding(Kind.STRANDED, detail, vm, slot=entry.slot, volume=volume)
+
+
+def _with_context(findings: Iterable[Finding], cluster: Cluster) -> Iterator[Finding]:
+    """Add each volume's PV and claim, and where else a ghost is attached."""
+    findings = list(findings)
+    ghosts = {finding.volume for finding in findings if finding.kind is Kind.GHOST}
+    elsewhere = defaultdict(list)
+    for node, attachments in cluster.attachments.items() if ghosts else ():
+        for va in attachments:
+            if va.volume in ghosts:
+                elsewhere[va.volume].append(node)
+    for finding in findings:
+        if finding.volume and (volumes := cluster.volumes.get(finding.volume)):
+            volume = min(volumes, key=lambda v: (v.name != finding.pv, v.claim is None, v.name))
+            finding = replace(finding, pv=volume.name, claim=volume.claim)
+        if finding.kind is Kind.GHOST and (nodes := elsewhere.get(finding.volume)):
+            also = f"The volume is also attached to {' and '.join(sorted(nodes))}."
+            finding = replace(finding, detail=f"{finding.detail} {also}")
+        yield finding
+
+
+def _reading_order(finding: Finding) -> tuple[int, str, str, int]:
+    return _URGENCY[finding.kind], finding.node or "", str(finding.vm), finding.slot or 0

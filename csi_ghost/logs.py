@@ -1,0 +1,67 @@
+"""Structured logs on standard error. Both formats quote their values, so a name stays a name."""
+
+import logging
+import sys
+from collections.abc import Collection
+
+import structlog
+from structlog.typing import EventDict, Processor
+
+from csi_ghost.text import printable
+
+LEVELS = {
+    "debug": logging.DEBUG,
+    "info": logging.INFO,
+    "warn": logging.WARNING,
+    "error": logging.ERROR,
+}
+FORMATS = ("logfmt", "json")
+
+log: structlog.typing.FilteringBoundLogger = structlog.get_logger()
+
+
+def configure_logs(level: str, log_format: str) -> None:
+    renderer: Processor = (
+        structlog.processors.JSONRenderer()
+        if log_format == "json"
+        else structlog.processors.LogfmtRenderer(
+            key_order=["time", "level", "event"], bool_as_flag=False
+        )
+    )
+    structlog.configure(
+        processors=[
+            structlog.processors.add_log_level,
+            structlog.processors.TimeStamper("iso", key="time"),
+            structlog.processors.format_exc_info,
+            _as_text,
+            renderer,
+        ],
+        wrapper_class=structlog.make_filtering_bound_logger(LEVELS[level]),
+        logger_factory=lambda *_: structlog.WriteLogger(sys.stderr),
+    )
+    # These would print tracebacks for faults that we report in our own words.
+    for library in ("aiohttp", "urllib3"):
+        logging.getLogger(library).setLevel(logging.CRITICAL)
+
+
+def _as_text(_logger: object, _method: str, event: EventDict) -> EventDict:
+    return {
+        key: value if type(value) in (int, float, bool) else printable(str(value))
+        for key, value in event.items()
+        if value is not None
+    }
+
+
+class ProblemLog:
+    """Logs a lasting problem when it starts and when it ends, not at every pass."""
+
+    def __init__(self) -> None:
+        self._standing: frozenset[str] = frozenset()
+
+    def update(self, problems: Collection[str]) -> None:
+        for problem in problems:
+            if problem not in self._standing:
+                log.warning("problem", cause=problem)
+        for problem in self._standing.difference(problems):
+            log.info("problem cleared", cause=problem)
+        self._standing = frozenset(problems)

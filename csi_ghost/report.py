@@ -1,0 +1,110 @@
+"""The result of a diagnosis: what metrics, pages, tables and guards are made from."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from itertools import groupby
+
+from msgspec import Struct
+
+from csi_ghost.errors import Unknown
+from csi_ghost.findings import Finding, Kind
+from csi_ghost.kube.objects import Attachment, Node
+from csi_ghost.proxmox.vms import Vm, VmConfig, VmId, VmStatus
+from csi_ghost.snapshot import Snapshot
+from csi_ghost.volumes import DRIVER_SLOTS, Slot
+
+
+class NodeVm(Struct, frozen=True):
+    """A node's VM that could be judged. `doubt` is empty if the mapping is verified."""
+
+    vm: Vm
+    node: Node
+    doubt: str
+    config: VmConfig
+    status: VmStatus | Unknown | None
+    attachments: Sequence[Attachment]
+    csi_slots: frozenset[Slot]
+
+    @property
+    def free_slots(self) -> int:
+        return len(DRIVER_SLOTS - self.config.entries.keys())
+
+    @property
+    def qemu_responsive(self) -> bool | None:
+        """None where there is nothing to tell: the VM is stopped, or has not been asked yet."""
+        if isinstance(self.status, VmStatus):
+            return self.status.writes is not None if self.status.is_running else None
+        return None if self.status is None else False
+
+
+class BlindVm(Struct, frozen=True):
+    """A node's VM that could not be judged. Nothing may be said of its disks."""
+
+    region: str
+    vmid: int | None
+    node: str
+    cause: str
+
+    @property
+    def id(self) -> VmId | None:
+        return None if self.vmid is None else VmId(self.region, self.vmid)
+
+
+class Report(Struct, frozen=True):
+    snapshot: Snapshot
+    vms: Sequence[NodeVm]
+    blind: Sequence[BlindVm]
+    findings: Sequence[Finding]
+
+    @property
+    def ghosts(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.kind is Kind.GHOST]
+
+    @property
+    def node_vms(self) -> dict[VmId, str]:
+        """Each VM that is a node, judged or not, with the node's name."""
+        blind = {vm.id: vm.node for vm in self.blind if vm.id and vm.id in self.snapshot.vms}
+        return blind | {vm.vm.id: vm.node.name for vm in self.vms}
+
+    @property
+    def sources(self) -> Mapping[tuple[str, str], Unknown | None]:
+        """The failure, if any, of each source and region."""
+        cluster = self.snapshot.cluster
+        return {
+            ("kubernetes", ""): cluster if isinstance(cluster, Unknown) else None,
+            **{("proxmox", region): failure for region, failure in self.snapshot.regions.items()},
+        }
+
+    @property
+    def source_failures(self) -> list[str]:
+        return [
+            f"{region}: {failure.cause}" if region else failure.cause
+            for (_, region), failure in self.sources.items()
+            if failure
+        ]
+
+    @property
+    def outage(self) -> str | None:
+        """Why nothing at all can be judged, if that is so."""
+        snapshot = self.snapshot
+        is_blind = isinstance(snapshot.cluster, Unknown) or all(snapshot.regions.values())
+        return "; ".join(self.source_failures) if is_blind else None
+
+    @property
+    def unread(self) -> list[str]:
+        """Everything that could not be read. The report is complete only if this is empty."""
+        failures = self.source_failures
+        for vm, state in self.snapshot.vms.items():
+            failed = [read for read in (state.config, state.status) if isinstance(read, Unknown)]
+            if failed and not self.snapshot.regions[vm.region]:
+                failures.append(f"{vm}: {failed[0].cause}")
+        return failures
+
+    def findings_by_vm(self) -> Mapping[VmId | None, Sequence[Finding]]:
+        grouped = defaultdict(list)
+        for finding in self.findings:
+            grouped[finding.vm].append(finding)
+        return grouped
+
+    def findings_by_kind(self) -> Mapping[Kind, Sequence[Finding]]:
+        return {kind: list(group) for kind, group in groupby(self.findings, lambda f: f.kind)}

@@ -1,0 +1,29 @@
+"""Everything that was read, frozen, with `Unknown` wherever a read failed."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from csi_ghost.errors import Unknown
+from csi_ghost.kube.objects import Cluster
+from csi_ghost.proxmox.vms import Vm, VmConfig, VmId, VmStatus
+
+
+class VmState(Struct, frozen=True):
+    """`status` is None until it has been asked for.
+
+    `uuid` is None until the config has been read once. It outlives a failed read, so that a VM on
+    a dead host stays its node's VM, reported as down.
+    """
+
+    vm: Vm
+    config: VmConfig | Unknown
+    status: VmStatus | Unknown | None = None
+    uuid: str | None = None
+
+
+class Snapshot(Struct, frozen=True):
+    taken_at: float
+    regions: Mapping[str, Unknown | None]
+    vms: Mapping[VmId, VmState]
+    cluster: Cluster | Unknown
