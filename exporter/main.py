@@ -1,0 +1,66 @@
+"""`csi-ghost-exporter`."""
+
+import asyncio
+
+from aiohttp import web
+from prometheus_client import Gauge, generate_latest
+
+from csi_ghost import service
+from csi_ghost.clock import Clock, SystemClock
+from csi_ghost.loop import Loop
+from csi_ghost.observer import Observer
+from csi_ghost.settings import Settings
+from exporter.page import render_page
+from exporter.refresher import Refresher
+
+PORT = 19621
+_NOTHING_FROM_OUTSIDE = {"Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'"}
+
+
+class Exporter:
+    def __init__(self, settings: Settings, clock: Clock) -> None:
+        self._clock = clock
+        self._observer = Observer(settings, clock)
+        self.refresher = Refresher(settings, self._observer, clock)
+        self.loop = Loop(self.refresher.refresh)
+        self._registry = service.base_registry("exporter")
+        self._stale = self._gauge("data_stale", "Whether the data is withheld as too old.")
+        self._gauge("last_refresh_timestamp_seconds", "When the last refresh ended.").set_function(
+            lambda: self.refresher.refreshed_at
+        )
+        self._gauge("refresh_duration_seconds", "How long the last refresh took.").set_function(
+            lambda: self.refresher.duration
+        )
+
+    def routes(self) -> list[web.RouteDef]:
+        return [web.get("/", self._page)]
+
+    def metrics(self) -> bytes:
+        publication = self.refresher.latest()
+        self._stale.set(publication.is_stale)
+        return publication.metrics + generate_latest(self._registry)
+
+    def why_unready(self) -> str | None:
+        return self.refresher.latest().report.outage
+
+    def stop(self) -> None:
+        self.loop.stop(patience=0)
+        self._observer.close()
+
+    def _gauge(self, name: str, meaning: str) -> Gauge:
+        return Gauge(f"csi_ghost_{name}", meaning, registry=self._registry)
+
+    async def _page(self, _: web.Request) -> web.Response:
+        refreshed_at = self.refresher.refreshed_at
+        age = self._clock.now() - refreshed_at if refreshed_at else None
+        page = await asyncio.to_thread(render_page, self.refresher.latest().report, age)
+        return web.Response(text=page, content_type="text/html", headers=_NOTHING_FROM_OUTSIDE)
+
+
+def main() -> None:
+    about = "Exports the ghost disks and other slot problems of Kubernetes nodes on Proxmox."
+    service.run("csi-ghost-exporter", about, PORT, lambda s: Exporter(s, SystemClock()))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,90 @@
+"""A report as Prometheus metrics. What is unknown has no series: it is never zero."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from prometheus_client import Metric, generate_latest
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from csi_ghost.findings import Finding, Kind
+from csi_ghost.report import NodeVm, Report
+
+_VM = ("pve_cluster", "vmid", "k8s_node")
+_DISK = (*_VM, "slot", "volume", "pv", "claim_namespace", "claim")
+
+_VM_GAUGES: Sequence[tuple[str, str, Callable[[NodeVm], float | None]]] = (
+    ("scsi_disks", "Occupied scsi slots, pending ones included.", lambda v: len(v.config.entries)),
+    ("csi_disks", "Occupied slots that hold a CSI disk.", lambda v: len(v.csi_slots)),
+    ("volume_attachments", "The driver's VolumeAttachments.", lambda v: len(v.attachments)),
+    ("free_slots", "Free slots among scsi1 to scsi29.", lambda v: v.free_slots),
+    ("attach_limit", "The node's limit in its CSINode.", lambda v: v.node.attach_limit),
+    ("qemu_responsive", "Whether QEMU listed its disks when asked.", lambda v: v.qemu_responsive),
+)
+
+
+@dataclass
+class _Families(Collector):
+    families: Iterable[Metric]
+
+    def collect(self) -> Iterable[Metric]:
+        return self.families
+
+
+def render(report: Report) -> bytes:
+    return generate_latest(_Families([*_health(report), *_vms(report), *_findings(report)]))
+
+
+def _gauge(
+    name: str,
+    meaning: str,
+    labels: Sequence[str],
+    samples: Iterable[tuple[tuple[object, ...], float | None]],
+) -> Metric:
+    family = GaugeMetricFamily(f"csi_ghost_{name}", meaning, labels=labels)
+    # Through a dict, since two findings can share all labels and Prometheus refuses duplicates.
+    for values, number in dict(samples).items():
+        if number is not None:
+            family.add_metric(["" if value is None else str(value) for value in values], number)
+    return family
+
+
+def _vm_labels(vm: NodeVm) -> tuple[object, ...]:
+    return vm.vm.id.region, vm.vm.id.vmid, vm.node.name
+
+
+def _disk_labels(finding: Finding) -> tuple[object, ...]:
+    vm, claim = finding.vm, finding.claim
+    return (
+        *((vm.region, vm.vmid) if vm else (None, None)),
+        *(finding.node, finding.slot, finding.volume, finding.pv),
+        *((claim.namespace, claim.name) if claim else (None, None)),
+    )
+
+
+def _health(report: Report) -> Iterator[Metric]:
+    sources = [(source, failure is None) for source, failure in report.sources.items()]
+    yield _gauge("source_up", "Whether the source was read.", ("source", "pve_cluster"), sources)
+    up = [(_vm_labels(vm), 1) for vm in report.vms]
+    up += [((vm.region, vm.vmid, vm.node), 0) for vm in report.blind]
+    yield _gauge("vm_up", "Whether the VM could be judged. If not, its gauges are absent.", _VM, up)
+
+
+def _vms(report: Report) -> Iterator[Metric]:
+    info = [((*_vm_labels(vm), vm.vm.host, vm.config.name), 1) for vm in report.vms]
+    yield _gauge("vm_info", "The VM's host and name.", (*_VM, "pve_node", "vm_name"), info)
+    for name, meaning, measure in _VM_GAUGES:
+        yield _gauge(f"vm_{name}", meaning, _VM, ((_vm_labels(v), measure(v)) for v in report.vms))
+    findings = report.findings_by_vm()
+    ghosts = [
+        (_vm_labels(vm), sum(finding.kind is Kind.GHOST for finding in findings[vm.vm.id]))
+        for vm in report.vms
+    ]
+    yield _gauge("vm_ghost_disks", "CSI disks with no VolumeAttachment.", _VM, ghosts)
+
+
+def _findings(report: Report) -> Iterator[Metric]:
+    ghosts = [(_disk_labels(ghost), 1) for ghost in report.ghosts]
+    yield _gauge("disk", "One per ghost.", _DISK, ghosts)
+    others = [((f.kind, *_disk_labels(f)), 1) for f in report.findings if f.kind is not Kind.GHOST]
+    yield _gauge("finding", "One per finding that is not a ghost.", ("kind", *_DISK), others)
