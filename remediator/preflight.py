@@ -1,0 +1,32 @@
+"""Finds a missing permission at start-up, rather than in the middle of a detach."""
+
+from csi_ghost.errors import Unknown, or_unknown
+from csi_ghost.observer import Observer
+from csi_ghost.permissions import (
+    ATTACHMENTS,
+    DETACH,
+    LEASES,
+    missing_privilege,
+    remediator_rights,
+)
+from csi_ghost.settings import Settings
+
+
+def missing_permissions(observer: Observer, settings: Settings) -> list[str] | Unknown:
+    """A dry run needs no fence, no Lease and no right to change a VM."""
+    is_live = not settings.remediator.dry_run
+    missing = []
+    for right in remediator_rights(settings.kubernetes.namespace):
+        if is_live or right.verb == "list" or right.resource not in (ATTACHMENTS, LEASES):
+            allowed = or_unknown(observer.kube.allows, right)
+            if isinstance(allowed, Unknown):
+                return allowed
+            if not allowed:
+                missing.append(right.missing())
+    for cluster in settings.clusters if is_live else ():
+        proxmox = observer.proxmox(cluster.region)
+        paths = or_unknown(proxmox.privileges)
+        # A region that is down shows in the metrics. It must not make the others unready.
+        if not isinstance(paths, Unknown) and not any(DETACH in held for held in paths.values()):
+            missing.append(missing_privilege(DETACH, proxmox.identity))
+    return missing
