@@ -20,6 +20,8 @@ from grafana.queries import per_vm, problems, running, series
 SOURCES = f"min by (source, pve_cluster) ({series('csi_ghost_remediator_source_up')})"
 LAST_PASS = series("csi_ghost_remediator_last_pass_timestamp_seconds")
 HOLDS = f"max by (reason) ({series('csi_ghost_held_disks')})"
+# Summed within a replica: two may hold one disk for different reasons.
+ALL_HOLDS = f"max(sum by (job, instance) ({series('csi_ghost_held_disks')}))"
 BUDGET = f"min({series('csi_ghost_budget_remaining')})"
 DRY_RUN = f"min({series('csi_ghost_dry_run')})"
 # The limit of CsiGhostRemediatorStale.
@@ -57,7 +59,7 @@ MODE = stat(
 HELD = stat(
     "Held",
     "Ghosts that an alert asked about and a guard holds. Unknown, not 0, while a source is down.",
-    f"sum({HOLDS}) > 0 or (sum({HOLDS}) unless on () {SOURCES} == 0)",
+    f"{ALL_HOLDS} > 0 or ({ALL_HOLDS} unless on () {SOURCES} == 0)",
     GREEN_THEN_ORANGE,
 )
 BAD_ATTEMPTS = stat(
@@ -95,7 +97,7 @@ OUTCOMES = graph(
 HOLDS_BY_REASON = graph(
     "Holds by reason",
     "Each held ghost counts under its most pressing reason. docs/safety.md explains them.",
-    {"{{reason}}": f"{HOLDS} > 0", "total": f"sum({HOLDS})"},
+    {"{{reason}}": f"{HOLDS} > 0", "total": ALL_HOLDS},
     dashed="^total$",
 )
 

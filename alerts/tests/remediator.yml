@@ -266,7 +266,8 @@ tests:
         values: 0x24 1x20
     alert_rule_test:
       - {eval_time: 16m, alertname: CsiGhostAlertsNotDelivered, exp_alerts: []}
-      - eval_time: 17m
+      # Minute 17 or 18: groups are evaluated in no fixed order.
+      - eval_time: 18m
         alertname: CsiGhostAlertsNotDelivered
         exp_alerts:
           - exp_labels: {severity: warning, namespace: csi-ghost}

@@ -35,3 +35,4 @@ QUERIES = {
     for title, panel in PANELS.items()
     for target in panel["targets"]
 }
+STATS = [title for title, panel in PANELS.items() if panel["type"] == "stat"]

@@ -7,10 +7,9 @@ from collections import Counter
 import pytest
 
 from grafana import generate
-from tests.monitoring.shipped import DASHBOARDS, PANELS, QUERIES, ROOT, load
+from tests.monitoring.shipped import DASHBOARDS, PANELS, QUERIES, ROOT, STATS, load
 
 DATASOURCE = {"type": "prometheus", "uid": "${datasource}"}
-STATS = [title for title, panel in PANELS.items() if panel["type"] == "stat"]
 
 
 def variables(name):

@@ -3,6 +3,7 @@ import re
 import pytest
 
 from alerts.generate import PROMETHEUS_RULE, prometheus_rule
+from csi_ghost.findings import Kind
 from tests.monitoring.shipped import ALERTS, ROOT, RULE_TESTS, RULES, load
 
 RUNBOOKS = (ROOT / "docs" / "runbooks.md").read_text()
@@ -47,6 +48,12 @@ def test_a_runbook_says_what_an_alert_means_how_to_check_and_how_to_fix(name):
         "Check",
         "Fix",
     ]
+
+
+@pytest.mark.parametrize("kind", [kind for kind in Kind if kind is not Kind.GHOST])
+def test_a_kind_of_finding_has_an_alert_of_its_name(kind):
+    name = "CsiGhost" + kind.title().replace("_", "")
+    assert f'csi_ghost_finding{{kind="{kind}"}}' in ALERTS[name]["expr"]
 
 
 def test_no_runbook_outlives_its_alert():
