@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint e2e
+.PHONY: demo test lint e2e test-long mutants bench soak generate
 
 demo: .venv/ready
 	$(BIN)/ghostctl demo
@@ -18,6 +18,24 @@ lint: .venv/ready
 e2e: .venv/ready
 	tests/e2e/install.sh
 	$(BIN)/pytest tests/e2e
+
+test-long: .venv/ready
+	SEQUENCES=10000 $(BIN)/pytest -n 2 -rP tests/safety/test_state_machine.py
+
+mutants: .venv/ready
+	$(BIN)/python -m tests.safety.mutants
+
+bench: .venv/ready
+	tests/e2e/install.sh
+	$(BIN)/python -m benchmarks.bench
+
+soak: .venv/ready
+	tests/e2e/install.sh
+	$(BIN)/python -m benchmarks.soak
+
+generate: .venv/ready
+	$(BIN)/python -m alerts.generate
+	$(BIN)/python -m grafana.generate
 
 .venv/ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -4,7 +4,6 @@ import argparse
 import asyncio
 import os
 import signal
-import ssl
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -19,6 +18,7 @@ from csi_ghost.errors import SettingsError
 from csi_ghost.logs import FORMATS, LEVELS, configure_logs, log
 from csi_ghost.loop import Loop
 from csi_ghost.settings import Settings, WebSettings, load_settings
+from csi_ghost.tls import reload_certificate, server_context
 
 _METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _CERTIFICATE_RELOAD = 60
@@ -123,8 +123,7 @@ async def _serve(service: Service, address: tuple[str, int], settings: WebSettin
     stopping = asyncio.Event()
     for signum in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(signum, stopping.set)
-    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH) if settings.tls_cert_file else None
-    _load_certificate(tls, settings)
+    tls = server_context(settings)
     runner = web.AppRunner(build_app(service), access_log=None, shutdown_timeout=2)
     await runner.setup()
     host, port = address
@@ -140,21 +139,8 @@ async def _serve(service: Service, address: tuple[str, int], settings: WebSettin
         with suppress(TimeoutError):
             await asyncio.wait_for(stopping.wait(), _CERTIFICATE_RELOAD)
         try:
-            _load_certificate(tls, settings)
+            if tls:
+                reload_certificate(tls, settings)
         except SettingsError as error:
             log.warning("keeping the old certificate", cause=error)
     await asyncio.gather(runner.cleanup(), asyncio.to_thread(service.stop))
-
-
-def _load_certificate(tls: ssl.SSLContext | None, settings: WebSettings) -> None:
-    if tls is None or settings.tls_cert_file is None:
-        return
-    # A failed load spoils the context, so a half-rotated pair is tried on a spare one first.
-    for context in (ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), tls):
-        try:
-            context.load_cert_chain(settings.tls_cert_file, settings.tls_key_file, password="")
-        except OSError as error:
-            cause = (
-                "not a PEM pair that match" if isinstance(error, ssl.SSLError) else error.strerror
-            )
-            raise SettingsError(f"web.tls_cert_file and web.tls_key_file: {cause}") from None

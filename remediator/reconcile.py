@@ -11,13 +11,13 @@ from remediator.case import Case
 from remediator.engine import Engine, Step
 from remediator.guards import Hold, Reason
 from remediator.lease import LEASE_SECONDS
-from remediator.ledger import Attempt, Disk
+from remediator.ledger import Attempt, Disk, Outcome
 from remediator.scope import Scope
 
 # How long past its wait a ghost is waited for: enough for a dead process's Lease to run out.
 _OVERTIME = LEASE_SECONDS + 30
 _GONE = Hold(Reason.UNCONFIRMED, "it stopped being a ghost by itself")
-_NO_TURN = Hold(Reason.UNCONFIRMED, "another process kept the Lease; run this again")
+_NO_TURN = Hold(Reason.UNCONFIRMED, "its turn did not come; another process may hold the Lease")
 
 
 class Reconciliation(Struct, frozen=True):
@@ -27,9 +27,16 @@ class Reconciliation(Struct, frozen=True):
     results: Mapping[Disk, Attempt | Hold]
     unread: Sequence[str]
 
+    def count(self, outcome: Outcome) -> int:
+        return sum(isinstance(r, Attempt) and r.outcome is outcome for r in self.results.values())
+
 
 def reconcile(
-    engine: Engine, scope: Scope, clock: Clock, on_wait: Callable[[int, float], None]
+    engine: Engine,
+    scope: Scope,
+    clock: Clock,
+    on_wait: Callable[[int, float], None],
+    is_interrupted: Callable[[], bool],
 ) -> Reconciliation:
     """`on_wait` is told how many ghosts are still open, and for how many more seconds."""
     ledger = or_unknown(engine.store.read)
@@ -49,6 +56,8 @@ def reconcile(
         else:
             on_wait(len(open_disks), _seconds_left(step))
             clock.sleep(engine.poll_interval)
+        if is_interrupted():
+            break
         step = engine.step([disk.scope for disk in open_disks], or_unknown(engine.store.read))
     while engine.announcer.flush():
         pass

@@ -22,17 +22,23 @@ from csi_ghost.settings.value import Readers, Value
 _HIGHEST_CAP = 100
 
 
-def load_settings(files: Sequence[Path], environ: Mapping[str, str]) -> Settings:
+def load_settings(
+    files: Sequence[Path], environ: Mapping[str, str], *, namespace: str | None = None
+) -> Settings:
+    """Later files win over earlier ones, files over the environment, and `namespace` over all."""
     listed = environ.get("CSI_GHOST_CONFIG", "").split(os.pathsep)
     root = read_environment(environ)
     for path in files or [Path(name) for name in listed if name]:
         root = root.overlaid(read_document(path))
+    if namespace is not None:
+        flags = Value({"namespace": Value(namespace, "--namespace", "")}, "", "")
+        root = root.overlaid(Value({"kubernetes": flags}, "", ""))
     fields = root.section(_TOP_KEYS)
     fields.pop("features", None)
     return Settings(**fields)
 
 
-def read_namespace(value: Value) -> str:
+def _namespace(value: Value) -> str:
     if not re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", value.text()):
         raise value.error("must be a namespace's name: lower-case letters, digits and dashes")
     return value.text()
@@ -46,7 +52,7 @@ def _web(value: Value) -> WebSettings:
 
 
 SECTION_KEYS: Mapping[str, Readers] = {
-    "kubernetes": {"kubeconfig": Value.path, "namespace": read_namespace, "timeout": Value.period},
+    "kubernetes": {"kubeconfig": Value.path, "namespace": _namespace, "timeout": Value.period},
     "exporter": {"refresh_interval": Value.period, "skip_regions": Value.names},
     "remediator": {
         "dry_run": Value.flag,

@@ -1,0 +1,1 @@
+"""`ghostctl demo`: the real services against the simulator, all on loopback."""

@@ -1,0 +1,1 @@
+../../alerts/csi-ghost.rules.yml

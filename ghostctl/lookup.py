@@ -1,0 +1,21 @@
+"""Catches a name that points nowhere, since silence would look like "all is well"."""
+
+import difflib
+
+from csi_ghost.kube.objects import Cluster
+from csi_ghost.permissions import LEDGER_NAME
+
+
+def unknown_node(name: str, cluster: Cluster) -> str | None:
+    if name in cluster.nodes or name in cluster.attachments:
+        return None
+    close = difflib.get_close_matches(name, cluster.nodes, n=1)
+    hint = f"did you mean {close[0]}?" if close else "see `kubectl get nodes`"
+    return f"--node: there is no node {name}; {hint}"
+
+
+def no_ledger(namespace: str) -> str:
+    return (
+        f"namespace {namespace} has no ledger (ConfigMap {LEDGER_NAME}). If a remediator runs "
+        "in another namespace, name that with --namespace, or its cap and pauses are not shared."
+    )

@@ -1,0 +1,45 @@
+"""Writes to the terminal. Whatever passes through here is text, never markup or an escape code."""
+
+import textwrap
+from collections.abc import Iterable
+
+from rich.console import Console
+from rich.text import Text
+
+from csi_ghost.text import printable
+
+_WIDEST = 110
+
+
+class Terminal:
+    def __init__(self, *, stderr: bool = False) -> None:
+        self.console = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+    def line(self, *parts: str | tuple[str, str]) -> None:
+        """Never wrapped, so that it can be copied. A part is a text, or a text and its style."""
+        styled = ((part, "") if isinstance(part, str) else part for part in parts)
+        text = Text.assemble(*((printable(words), style) for words, style in styled))
+        self.console.print(text, soft_wrap=True)
+
+    def paragraph(self, text: str, indent: int = 0, style: str = "", label: str = "") -> None:
+        """Wrapped between words only, so that a volume's name stays whole. `label` hangs left."""
+        width = max(min(self.console.width, _WIDEST) - indent, 20)
+        lines = textwrap.wrap(
+            printable(text), width, break_long_words=False, break_on_hyphens=False
+        )
+        for number, line in enumerate(lines):
+            margin = ("" if number else label).ljust(indent)
+            self.line((margin, style), (line, "" if label else style))
+
+    def heading(self, title: str, style: str = "bold") -> None:
+        self.line()
+        self.line((title, style))
+
+    def unread(self, causes: Iterable[str]) -> None:
+        self.heading("Could not be read, so there may be more than is shown", "bold yellow")
+        for cause in causes:
+            self.paragraph(cause, 4, label="  -")
+
+
+def warn(text: str) -> None:
+    Terminal(stderr=True).paragraph(text, 9, "yellow", label="warning:")
