@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 from csi_ghost import __version__
+from csi_ghost.settings.loading import SECTION_KEYS
 from tests.e2e.stack.process import ROOT, run
 
 CHART = ROOT / "deploy/helm/csi-ghost"
@@ -109,6 +110,14 @@ def test_chart_has_the_version_of_the_code_so_that_tofu_sees_an_upgrade():
 def test_bad_values_are_refused_by_name(value, complaint):
     result = run(["helm", "template", CHART, *flags([MINIMAL, value])], expect=1)
     assert complaint in result.stderr
+
+
+@pytest.mark.parametrize("component", ["exporter", "remediator"])
+def test_schema_admits_every_setting_that_the_chart_does_not_own(component):
+    schema = json.loads((CHART / "values.schema.json").read_text())
+    admitted = schema["properties"][component]["properties"]["settings"]["properties"]
+    owned = {"dry_run", "webhook_token_file", "allow_unauthenticated"}
+    assert admitted.keys() == SECTION_KEYS[component].keys() - owned
 
 
 def test_an_old_cluster_is_told_how_to_do_without_the_admission_policy():

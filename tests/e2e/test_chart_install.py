@@ -42,23 +42,23 @@ class Release:
     def __init__(self, plane, namespace):
         self.plane = plane
         self.namespace = namespace
-        self._target = [f"--kubeconfig={plane.kubeconfig}", f"--namespace={namespace}"]
         labels = {"pod-security.kubernetes.io/enforce": "restricted"}
         plane.api.create(NAMESPACES, {"metadata": {"name": namespace, "labels": labels}})
 
+    def run(self, *command):
+        target = [f"--kubeconfig={self.plane.kubeconfig}", f"--namespace={self.namespace}"]
+        cache = {"KUBECACHEDIR": str(self.plane.directory / "cache")}
+        return run([*command, *target], env=cache).stdout
+
     def apply(self, *values):
         """Install or upgrade, and return the notes."""
-        command = ["helm", "upgrade", "--install", "csi-ghost", CHART, *flags([MINIMAL, *values])]
-        return run([*command, *self._target]).stdout
-
-    def uninstall(self):
-        run(["helm", "uninstall", "csi-ghost", "--ignore-not-found", *self._target])
+        return self.run(
+            "helm", "upgrade", "--install", "csi-ghost", CHART, *flags([MINIMAL, *values])
+        )
 
     def objects(self, kinds=KINDS):
         selector = "--selector=app.kubernetes.io/instance=csi-ghost"
-        cache = f"--cache-dir={self.plane.directory / 'kubectl'}"
-        listing = run(["kubectl", "get", kinds, selector, "--output=json", cache, *self._target])
-        return json.loads(listing.stdout)["items"]
+        return json.loads(self.run("kubectl", "get", kinds, selector, "--output=json"))["items"]
 
     def path(self, resource):
         return namespaced(self.namespace, resource)
@@ -70,7 +70,7 @@ class Release:
         return self
 
     def __exit__(self, *_):
-        self.uninstall()
+        self.run("helm", "uninstall", "csi-ghost", "--ignore-not-found")
 
 
 @pytest.fixture(scope="module")
