@@ -170,7 +170,7 @@ def test_alertmanager_is_sent_to_the_remediators_service(values, scheme):
 
 
 @pytest.mark.parametrize("component", ["exporter", "remediator"])
-def test_monitor_service_and_network_policy_lead_to_the_pod_even_when_unready(component):
+def test_monitor_service_and_network_policy_lead_to_the_pod(component):
     objects, name = render(*OPERATOR), f"csi-ghost-{component}"
     service, policy = objects["Service", name], objects["NetworkPolicy", name]["spec"]
     monitor = objects["ServiceMonitor", name]["spec"]
@@ -179,9 +179,12 @@ def test_monitor_service_and_network_policy_lead_to_the_pod_even_when_unready(co
     assert monitor["selector"]["matchLabels"].items() <= service["metadata"]["labels"].items()
     assert service["spec"]["selector"].items() <= labels.items()
     assert service["spec"]["ports"][0]["targetPort"] == port["name"]
-    assert service["spec"]["publishNotReadyAddresses"]
     assert policy["podSelector"]["matchLabels"].items() <= labels.items()
     assert policy["ingress"][0]["ports"] == [{"port": port["containerPort"]}]
+
+
+def test_status_page_stays_reachable_while_the_exporter_is_unready():
+    assert render()["Service", "csi-ghost-exporter"]["spec"]["publishNotReadyAddresses"]
 
 
 def test_rules_are_the_shipped_ones_but_for_namespace_and_thresholds():

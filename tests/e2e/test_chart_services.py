@@ -157,6 +157,11 @@ def test_main_job_runs_with_the_charts_settings_and_accounts(site, release, tmp_
     assert "VM.Config.Disk" in overreach.stdout
     assert "volumeattachments" in overreach.stdout
 
+    workstation = {"KUBECONFIG": str(site.plane.kubeconfig)}
+    assert "no ledger" in run(["ghostctl", "status"], env=workstation).stderr
+    as_the_notes_say = run(["ghostctl", "status", "--namespace", "storage"], env=workstation)
+    assert "qm set" in as_the_notes_say.stdout
+
 
 def test_default_install_with_tls_passes_its_probes_and_holds_for_dry_run(site, release, tmp_path):
     client, ghost = issue_certificates(release), site.leave_ghost("worker-1")

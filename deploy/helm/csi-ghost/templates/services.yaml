@@ -6,9 +6,10 @@ kind: Service
 metadata:
   {{- include "csi-ghost.metadata" $this | nindent 2 }}
 spec:
-  # Unready means that some source cannot be read. The status page matters most just then, and
-  # alerts about the other regions must still arrive.
+  {{- if eq . "exporter" }}
+  # Unready means that a source cannot be read, which is when the status page matters most.
   publishNotReadyAddresses: true
+  {{- end }}
   selector:
     {{- include "csi-ghost.selector" $this | nindent 4 }}
   ports:
