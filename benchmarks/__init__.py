@@ -1,0 +1,1 @@
+"""The benchmark and the soak. Both run the installed commands against loopback servers."""
