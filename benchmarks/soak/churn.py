@@ -12,6 +12,8 @@ REGIONS = ("r1", "r2")
 HOSTS = ("pve1", "pve2")
 # A volume that came, went and came again within one refresh could fool any two looks.
 _REFRESHES_AT_REST = 2
+# Beyond the slots that the driver hands out here, so that no attach collides with them.
+_GHOST_SLOT, _DECOY_SLOT = "scsi20", "scsi21"
 
 
 class Role(Enum):
@@ -75,22 +77,13 @@ class Churn:
         if workload.role is Role.BUSY or workload.has_pod:
             self._move_pod(kubernetes, workload)
         elif not workload.is_in_vm:
-            self.haunt(workload)
+            self._world.leave_ghost(workload.node, volume=workload.volume, slot=_GHOST_SLOT)
         elif self._chance.random() < 0.3:
             self._move_pod(kubernetes, workload)
         else:
             return
         workload.moved_at = refreshes
         self.moves += 1
-
-    def haunt(self, workload: Workload) -> None:
-        # In a slot that the driver will not reach, as a collision there is a fault of its own.
-        self._world.leave_ghost(
-            workload.node,
-            self._chance.choice(("plain", "plain", "pending-add")),
-            volume=workload.volume,
-            slot="scsi20",
-        )
 
     def _move_pod(self, kubernetes: Kubernetes, workload: Workload) -> None:
         move = kubernetes.pod_goes if workload.has_pod else kubernetes.pod_comes
@@ -104,6 +97,6 @@ class Churn:
 
     def _decoy(self, node: Node) -> Disk:
         volume = self._volume(node)
-        slot = node.vm.add_disk(volume.volid, "scsi21")
+        slot = node.vm.add_disk(volume.volid, _DECOY_SLOT)
         node.vm.mount(slot, writing=True)
         return Disk(node, volume, slot)
