@@ -28,10 +28,13 @@ class HeldDetach:
     def fence_stands(self):
         return self.site.attachment(self.ghost) == self._fence
 
-    def pod_is_kept_out(self):
+    def pod_comes(self):
         self.site.pod_comes(self.ghost.node.name, self.ghost.volume)
+
+    def pod_is_kept_out(self, refusals=REFUSALS):
+        enough = self._refusals() + refusals
         eventually(
-            lambda: self._refusals() >= REFUSALS or not self.fence_stands(),
+            lambda: self._refusals() >= enough or not self.fence_stands(),
             "the controller has tried to attach",
         )
         return self.fence_stands() and self.ghost.volume not in self.ghost.node.mounts
@@ -62,6 +65,7 @@ def detach(site):
 
 def test_pod_that_meets_the_fence_gets_its_disk_only_after_the_detach(site, detach):
     ghost = detach.ghost
+    detach.pod_comes()
     assert detach.pod_is_kept_out()
     assert site.attachments() == []
 
@@ -72,10 +76,10 @@ def test_pod_that_meets_the_fence_gets_its_disk_only_after_the_detach(site, deta
 
 
 def test_fence_survives_a_restart_of_the_controller_manager(site, detach):
+    detach.pod_comes()
+    assert detach.pod_is_kept_out(refusals=1)
     site.plane.controller_manager.stop()
     site.plane.controller_manager.start()
-    # On another VM, which leaves the digest alone. It shows that the controller is back at work.
-    site.attach("worker-2")
     assert detach.pod_is_kept_out()
 
     detach.finish()
@@ -85,7 +89,8 @@ def test_fence_survives_a_restart_of_the_controller_manager(site, detach):
 
 
 def test_fence_survives_a_pod_that_comes_and_goes(site, detach):
-    assert detach.pod_is_kept_out()
+    detach.pod_comes()
+    assert detach.pod_is_kept_out(refusals=1)
     site.pod_goes(detach.ghost.volume)
     throughout(detach.fence_stands, "the fence outlasts the pod", duration=5)
 
