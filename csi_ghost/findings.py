@@ -95,11 +95,13 @@ class Finding(Struct, frozen=True):
     volume: VolumeId | None = None
     pv: str | None = None
     claim: Claim | None = None
+    # Of the VolumeAttachment that it rests on. A later one for the same volume is another story.
+    attachment_uid: str = ""
 
     @property
     def subject(self) -> tuple[object, ...]:
         """What makes it the same finding at another look."""
-        return self.kind, self.vm, self.node, self.slot, self.volume, self.pv
+        return self.kind, self.vm, self.node, self.slot, self.volume, self.pv, self.attachment_uid
 
     @property
     def place(self) -> str:

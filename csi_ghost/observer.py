@@ -28,6 +28,7 @@ from csi_ghost.snapshot import Snapshot, VmState
 
 STATUS_PERIOD = 2 * 60
 OTHER_VMS_PERIOD = 10 * 60
+_MOST_FURTHER_LOOKS = 3
 
 # These compare a VM's disks with Kubernetes, so an attach or detach between the reads can fake one.
 _RACY = frozenset(
@@ -81,7 +82,9 @@ class Observer:
 
         self._wait(self._start(partial(_read_region, wanted=known | others_due)))
         # A stale status only raises a suspicion, so this pass need not finish before Kubernetes.
-        reading = self._start(partial(Region.read_statuses, vms=statuses_due | self._unasked()))
+        reading = self._start(
+            partial(Region.read_statuses, vms=statuses_due | self._failed_statuses())
+        )
         cluster = self._read_cluster()
         self._wait(reading)
         report = self._diagnose(cluster)
@@ -112,19 +115,28 @@ class Observer:
         self.kube.close()
 
     def _second_look(self, first: Report) -> Report:
-        report = first
-        if suspects := {f.vm for f in first.findings if f.vm and f.kind in _RACY}:
-            unplugged = {f.vm for f in first.findings if f.vm and f.kind is Kind.NOT_IN_QEMU}
-            self._reread(configs=suspects, statuses=unplugged)
-            report = _agreed(first, self._diagnose(first.snapshot.cluster))
-        # A short-lived pod can come and go between the two reads of its VM. Reading Kubernetes
-        # again catches that, and is costly, so it is done only for a finding that is new.
-        if any(finding.subject not in self._published for finding in report.findings):
-            report = _agreed(report, self._diagnose(self._read_cluster()))
+        report = self._vms_again(first)
+        # A short-lived pod can come and go between two reads of its VM. Reading Kubernetes again
+        # catches that. It is costly, so it is for new findings only, until the cluster holds still.
+        for _ in range(_MOST_FURTHER_LOOKS):
+            if all(finding.subject in self._published for finding in report.findings):
+                break
+            cluster = self._read_cluster()
+            if cluster == report.snapshot.cluster:
+                break
+            report = self._vms_again(_agreed(report, self._diagnose(cluster)))
         return report
 
-    def _unasked(self) -> set[VmId]:
-        """Node VMs whose last status read failed: they do not wait for their next turn."""
+    def _vms_again(self, report: Report) -> Report:
+        suspects = {f.vm for f in report.findings if f.vm and f.kind in _RACY}
+        if not suspects:
+            return report
+        unplugged = {f.vm for f in report.findings if f.vm and f.kind is Kind.NOT_IN_QEMU}
+        self._reread(configs=suspects, statuses=unplugged)
+        return _agreed(report, self._diagnose(report.snapshot.cluster))
+
+    def _failed_statuses(self) -> set[VmId]:
+        """These do not wait for their next turn."""
         listed = self._listed()
         return {
             vm for vm in self._node_vms if vm in listed and isinstance(listed[vm].status, Unknown)

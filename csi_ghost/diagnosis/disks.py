@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from csi_ghost.findings import Finding, Kind
 from csi_ghost.kube.objects import Attachment, Cluster
 from csi_ghost.proxmox.vms import Entry, VmConfig, VmId, VmStatus
@@ -42,7 +44,8 @@ class _Comparison:
             yield from self._of_entry(entry)
         for va in self._vm.attachments:
             if va.volume and va.is_settled:
-                yield from self._of_attachment(va.volume, va.slot)
+                for finding in self._of_attachment(va.volume, va.slot):
+                    yield replace(finding, attachment_uid=va.uid)
         yield from self._duplicates()
         yield from self._limit()
 

@@ -32,6 +32,7 @@ class Attachment(Struct, frozen=True, gc=False):
     """A VolumeAttachment of the driver. `volume` is None if its PV is gone or makes no sense."""
 
     name: str
+    uid: str
     node: str
     pv: str | None
     volume: VolumeId | None
@@ -88,3 +89,8 @@ class Cluster(Struct, frozen=True):
     volumes: Mapping[VolumeId, Sequence[Volume]]
     attachments: Mapping[str, Sequence[Attachment]]
     fences: Sequence[Fence]
+
+    @property
+    def nodeless_attachments(self) -> list[Attachment]:
+        gone = self.attachments.keys() - self.nodes.keys()
+        return [va for node in gone for va in self.attachments[node]]

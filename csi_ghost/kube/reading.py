@@ -116,6 +116,7 @@ def _attachment(item: wire.Attachment, by_name: Mapping[str, VolumeId]) -> Attac
     error = status.detach_error if meta.deletion_timestamp else status.attach_error
     return Attachment(
         name=meta.name,
+        uid=meta.uid,
         node=item.spec.node_name,
         pv=source.persistent_volume_name,
         volume=volume,
