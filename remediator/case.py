@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from csi_ghost.findings import Finding
-from csi_ghost.kube.objects import Fence, Pod, Volume
+from csi_ghost.kube.objects import Attachment, Fence, Pod, Volume
 from csi_ghost.proxmox.vms import Entry, VmStatus
 from csi_ghost.report import NodeVm
 from csi_ghost.settings import RemediatorSettings
@@ -36,6 +36,7 @@ class Case(Struct, frozen=True):
     volume: VolumeId
     pvs: Sequence[Volume]
     pods: Sequence[Pod]
+    nodeless_attachments: Sequence[Attachment]
     fences: Sequence[Fence]
     sighting: Sighting
     storm_seen_at: float | None

@@ -105,6 +105,9 @@ def slot_claimed(case: Case) -> str | None:
         # The driver adopts any entry that merely contains the disk's name, on whatever storage.
         if va.slot is None and va.volume.disk in case.entry.drive.text:
             return f"the driver may take this disk for {va.volume}, which it is attaching"
+    for va in case.nodeless_attachments:
+        if va.volume == case.volume and va.slot == case.entry.slot:
+            return f"it is attached in this slot to {va.node}, which may be this node's former name"
     return None
 
 

@@ -10,7 +10,7 @@ from msgspec import Struct
 from csi_ghost.proxmox.vms import VmId
 from remediator.ledger import Disk
 
-# Longer than this between looks, and a pod could have come, worked and gone unseen.
+# If a look, or the pause before it, takes longer, a pod could have come, worked and gone unseen.
 MAX_GAP = 30
 _NEVER = float("inf")
 
@@ -49,16 +49,17 @@ class Sightings:
         self._records = {
             disk: record
             for disk, record in self._records.items()
-            if ended - record.last_seen <= MAX_GAP and (disk in glimpses or disk.vm not in vms)
+            if max(started - record.last_seen, ended - started) <= MAX_GAP
+            and (disk in glimpses or disk.vm not in vms)
         }
         sightings = {}
         for disk, glimpse in glimpses.items():
-            record = self._records.setdefault(disk, _Record(ended, started, glimpse.writes))
+            record = self._records.setdefault(disk, _Record(ended, ended, glimpse.writes))
             if glimpse.writes not in (None, record.writes):
                 record.writes, record.wrote_at = glimpse.writes, ended
             if not glimpse.node_is_ready:
                 record.unready_at = ended
-            record.last_seen = started
+            record.last_seen = ended
             sightings[disk] = Sighting(
                 started - record.first_seen, started - record.wrote_at, started - record.unready_at
             )

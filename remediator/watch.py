@@ -1,7 +1,7 @@
 """Looks at the VMs that there is work on, and builds a case for each of their ghosts.
 
-All that a case says of its VM and of Kubernetes was read for that look. Only the storm guard
-also counts the disks of other VMs, from a survey of the fleet that is at most a minute old.
+All that a case says of its VM and of Kubernetes was read for that look. Earlier reads of other VMs
+serve two ends only: their disks count towards a storm, and a twin's uuid casts doubt on a mapping.
 """
 
 from collections.abc import Mapping, Sequence, Set
@@ -170,6 +170,7 @@ class Watch:
             volume=volume,
             pvs=cluster.volumes.get(volume, ()),
             pods=pods,
+            nodeless_attachments=cluster.nodeless_attachments,
             fences=[f for f in cluster.fences if f.node == disk.k8s_node and f.volume == volume],
             sighting=sighting,
             storm_seen_at=storm_seen_at,
