@@ -1,0 +1,170 @@
+"""The real services against the simulator, over real HTTP and on a virtual clock."""
+
+import json
+import time
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from csi_ghost.observer import Observer
+from csi_ghost.settings import load_settings
+from exporter.main import Exporter
+from remediator.main import Remediator
+from remediator.scope import Scope
+from simulator import World, scenario
+
+MINUTE = 60
+LEDGER = ("configmaps", "csi-ghost-ledger")
+
+
+class VirtualClock:
+    """It starts at the real time, so that `ghostctl` can work on the same world."""
+
+    def __init__(self):
+        self._start = int(time.time())
+        self._elapsed = 0.0
+
+    def now(self):
+        return self._start + self._elapsed
+
+    def uptime(self):
+        return 1000 + self._elapsed
+
+    def sleep(self, seconds):
+        self._elapsed += seconds
+
+
+class Scrape:
+    def __init__(self, body):
+        families = text_string_to_metric_families(body.decode())
+        self.samples = [sample for family in families for sample in family.samples]
+
+    def select(self, name, **labels):
+        wanted = {key: str(value) for key, value in labels.items()}.items()
+        named = (s for s in self.samples if s.name == f"csi_ghost_{name}")
+        return [s for s in named if wanted <= s.labels.items()]
+
+    def value(self, name, **labels):
+        """None if the series is absent."""
+        found = self.select(name, **labels)
+        assert len(found) <= 1
+        return found[0].value if found else None
+
+    def nonzero(self, name, label):
+        return {s.labels[label]: s.value for s in self.select(name) if s.value}
+
+
+class Replica:
+    """One remediator process, whose loop the test turns by hand."""
+
+    def __init__(self, settings, clock):
+        self.service = Remediator(settings, clock)
+        self.store = self.service.worker.engine.store
+        self._clock = clock
+
+    def alert(self, *nodes, **labels):
+        scopes = [Scope(k8s_node=node, **labels) for node in nodes or ["worker-1"]]
+        self.store.update(lambda ledger: ledger.with_alerts(scopes, (), self._clock.now()))
+        return self
+
+    def look(self):
+        """One pass. Returns the pause that the service would take after it."""
+        return self.service.worker.run_once()
+
+    def run(self, seconds):
+        end = self._clock.now() + seconds
+        while self._clock.now() <= end:
+            self._clock.sleep(self.look())
+        return self
+
+    def run_until(self, condition, limit=200):
+        for _ in range(limit):
+            pause = self.look()
+            if condition():
+                return self
+            self._clock.sleep(pause)
+        raise AssertionError(f"still waiting after {limit} passes; held: {self.held}")
+
+    def scrape(self):
+        return Scrape(self.service.metrics())
+
+    @property
+    def held(self):
+        return self.scrape().nonzero("held_disks", "reason")
+
+    @property
+    def outcomes(self):
+        return self.scrape().nonzero("detaches_total", "outcome")
+
+
+class Lab:
+    def __init__(self, sim, directory):
+        self.sim = sim
+        self.directory = directory
+        self.clock = VirtualClock()
+        self._open = []
+        self.world = sim.load(World(self.clock.now))
+
+    def load(self, name):
+        self.world = self.sim.load(scenario(name, self.clock.now))
+        return self.world
+
+    def config(self, **sections):
+        self.sim.start()
+        return self.sim.write_config(self.directory, **sections)
+
+    def settings(self, **sections):
+        return load_settings([self.config(**sections)], {})
+
+    def observer(self, settings=None):
+        observer = Observer(settings or self.settings(), self.clock)
+        self._open.append(observer.close)
+        return observer
+
+    def scan(self, settings=None):
+        return self.observer(settings).refresh()
+
+    def exporter(self, settings=None):
+        exporter = Exporter(settings or self.settings(), self.clock)
+        self._open.append(exporter.stop)
+        return exporter
+
+    def remediator(self, settings=None, **rules):
+        live = {"dry_run": False, "allow_unauthenticated": True}
+        replica = Replica(settings or self.settings(remediator=live | rules), self.clock)
+        self._open.append(replica.service.stop)
+        return replica
+
+    @property
+    def puts(self):
+        return [put for region in self.sim.regions.values() for put in region.writes()]
+
+    @property
+    def ledger(self):
+        return json.loads(self.world.kubernetes.get(*LEDGER, "csi-ghost")["data"]["ledger.json"])
+
+    def write_ledger(self, text):
+        self.world.kubernetes.erase(*LEDGER, "csi-ghost")
+        metadata = {"name": LEDGER[1], "namespace": "csi-ghost"}
+        self.world.kubernetes.create(
+            LEDGER[0], {"metadata": metadata, "data": {"ledger.json": text}}
+        )
+
+    def change_ledger(self, **fields):
+        change = {"data": {"ledger.json": json.dumps(self.ledger | fields)}}
+        self.world.kubernetes.patch(*LEDGER, change, "csi-ghost")
+
+    def events(self, reason=None, kind=None):
+        return [
+            event
+            for event in self.world.kubernetes.all("events")
+            if reason in (None, event["reason"]) and kind in (None, event["involvedObject"]["kind"])
+        ]
+
+    def close(self):
+        self.sim.clear_faults()
+        for close in self._open:
+            close()
+
+
+def kinds(report):
+    return sorted(finding.kind for finding in report.findings)
