@@ -1,0 +1,166 @@
+"""The exporter's routes, and that nothing unknown is ever exported as zero."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from csi_ghost.service import build_app
+from simulator import DETACH_TOKEN, READ_TOKEN, Reply
+from tests.lab import Scrape
+
+GOLDEN = Path(__file__).with_name("everything.prom")
+VARYING = ("process_", "_seconds", "build_info")
+
+
+def refreshed(exporter):
+    exporter.refresher.refresh()
+    return Scrape(exporter.metrics())
+
+
+def vms_with(scrape, name):
+    return sorted(sample.labels["k8s_node"] for sample in scrape.select(name))
+
+
+async def test_the_scrape_of_the_rich_scenario_is_the_reviewed_one(lab, aiohttp_client):
+    """After a change that is meant, run this with UPDATE_GOLDEN=1 and read the diff."""
+    lab.load("everything")
+    exporter = lab.exporter()
+    exporter.refresher.refresh()
+    response = await (await aiohttp_client(build_app(exporter))).get("/metrics")
+    lines = (await response.text()).splitlines(keepends=True)
+    text = "".join(line for line in lines if not any(word in line for word in VARYING))
+    if os.environ.get("UPDATE_GOLDEN"):
+        GOLDEN.write_text(text)
+    assert text == GOLDEN.read_text()
+
+
+def test_it_needs_only_the_read_token_and_writes_nothing(lab):
+    lab.load("crowded-vm")
+    assert (
+        refreshed(lab.exporter(lab.settings(token=READ_TOKEN))).value("vm_ghost_disks", vmid=201)
+        == 10
+    )
+    assert [write for endpoint in lab.sim.endpoints for write in endpoint.writes()] == []
+
+
+BAD_REPLIES = {
+    "html": Reply(body=b"<html>Please sign in</html>"),
+    "no data": Reply.of({}),
+    "null": Reply.of({"data": None}),
+    "empty": Reply.of({"data": []}),
+    "the plain config": Reply.of({"data": {"digest": "abc"}}),
+    "wrong rows": Reply.of({"data": [{"name": "scsi1"}]}),
+    "nested": Reply(body=b'{"x":' + b"[" * 100_000),
+    "truncated": Reply(body=b'{"data": [{"key": "digest", "value": "a"}]}', delivery="truncated"),
+    "redirect": Reply(302),
+    "not modified": Reply(304),
+    "401": Reply(401),
+    "595": Reply(595),
+    "dropped": Reply(delivery="dropped"),
+}
+
+
+@pytest.mark.parametrize("reply", BAD_REPLIES.values(), ids=BAD_REPLIES)
+@pytest.mark.parametrize(
+    ("path", "down", "source"),
+    [
+        ("/201/pending", ["worker-1"], None),
+        ("/cluster/resources", ["worker-1", "worker-2", "worker-3"], "proxmox"),
+        ("/volumeattachments", ["worker-1", "worker-2", "worker-3"], "kubernetes"),
+        ("/persistentvolumes", ["worker-1", "worker-2", "worker-3"], "kubernetes"),
+    ],
+    ids=["vm", "listing", "attachments", "volumes"],
+)
+def test_a_bad_reply_is_unknown_never_zero_and_never_a_ghost(lab, path, down, source, reply):
+    lab.load("hidden-ghost")
+    exporter = lab.exporter()
+    refreshed(exporter)
+    with lab.sim.answer(reply, path=path):
+        scrape = refreshed(exporter)
+    assert [s.labels["k8s_node"] for s in scrape.select("vm_up") if not s.value] == down
+    assert set(vms_with(scrape, "vm_ghost_disks")).isdisjoint(down)
+    assert len(scrape.select("vm_ghost_disks")) == 3 - len(down)
+    assert scrape.select("disk") == scrape.select("finding") == []
+    assert [s.labels["source"] for s in scrape.select("source_up") if not s.value] == [
+        source
+    ] * bool(source)
+    assert vms_with(refreshed(exporter), "disk") == ["worker-1"]
+
+
+def test_a_region_that_is_dead_from_the_start_leaves_the_other_reported(lab):
+    lab.load("everything")
+    exporter = lab.exporter()
+    lab.sim.proxmox.stop()
+    scrape = refreshed(exporter)
+    assert vms_with(scrape, "disk") == ["edge-1"]
+    assert scrape.value("vm_up", k8s_node="worker-1", vmid=201, pve_cluster="r1") == 0
+    assert scrape.select("finding", kind="unmapped_node") == []
+    assert exporter.why_unready() is None
+
+
+def test_old_data_is_withheld(lab):
+    lab.load("hidden-ghost")
+    exporter = lab.exporter()
+    assert Scrape(exporter.metrics()).value("data_stale") == 1
+    refreshed(exporter)
+    lab.clock.sleep(3 * 15 + 30)
+    assert len(Scrape(exporter.metrics()).select("disk")) == 1
+    lab.clock.sleep(1)
+    scrape = Scrape(exporter.metrics())
+    assert scrape.select("disk") == scrape.select("vm_ghost_disks") == []
+    assert (scrape.value("data_stale"), scrape.value("vm_up", vmid=201)) == (1, 0)
+    assert "withheld" in exporter.why_unready()
+
+
+async def test_scrapes_and_pages_cost_the_clusters_nothing(lab, aiohttp_client):
+    lab.load("healthy")
+    exporter = lab.exporter()
+    exporter.refresher.refresh()
+    calls = [endpoint.request_count for endpoint in lab.sim.endpoints]
+    client = await aiohttp_client(build_app(exporter))
+    for route in ("/metrics", "/", "/-/ready"):
+        assert (await client.get(route)).status == 200
+    assert [endpoint.request_count for endpoint in lab.sim.endpoints] == calls
+
+
+async def test_it_is_unready_and_names_the_permission_that_is_missing(lab, aiohttp_client):
+    world = lab.load("healthy")
+    exporter = lab.exporter()
+    client = await aiohttp_client(build_app(exporter))
+
+    async def readiness():
+        exporter.refresher.refresh()
+        response = await client.get("/-/ready")
+        return response.status, await response.text()
+
+    world.kubernetes.denied.add(("list", "csinodes"))
+    status, text = await readiness()
+    assert (status, "permission: list csinodes.storage.k8s.io" in text) == (503, True)
+    world.kubernetes.denied.clear()
+    assert (await readiness())[0] == 200
+    world.region().accounts[DETACH_TOKEN].grants.clear()
+    status, text = await readiness()
+    assert (status, "missing Proxmox privilege: VM.Audit" in text) == (503, True)
+
+
+async def test_markup_from_the_cluster_stays_text(lab, aiohttp_client):
+    name = '<script>"x"</script>\n{{ 7 * 7 }}'
+    lab.load("hidden-ghost").vm(201).config["name"] = name
+    exporter = lab.exporter()
+    assert refreshed(exporter).select("vm_info", vmid=201)[0].labels["vm_name"] == name
+    page = await (await (await aiohttp_client(build_app(exporter))).get("/")).text()
+    assert "<script>" not in page
+    assert "&lt;script&gt;&#34;x&#34;&lt;/script&gt;\\n{{ 7 * 7 }}" in page
+
+
+async def test_the_page_never_calls_an_unread_cluster_clean(lab, aiohttp_client):
+    lab.load("healthy")
+    exporter = lab.exporter()
+    client = await aiohttp_client(build_app(exporter))
+    page = await (await client.get("/")).text()
+    assert ("Incomplete" in page, "No findings" in page) == (True, False)
+    exporter.refresher.refresh()
+    lab.clock.sleep(12)
+    page = await (await client.get("/")).text()
+    assert ("Read 12s ago" in page, "No findings on 3 VMs" in page) == (True, True)

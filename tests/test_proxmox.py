@@ -1,0 +1,133 @@
+"""Trusting Proxmox, and logging in to it."""
+
+import ssl
+import threading
+from contextlib import closing
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from ipaddress import ip_address
+
+import pytest
+import trustme
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from csi_ghost.errors import ApiError, SettingsError
+from csi_ghost.proxmox.client import Proxmox
+from csi_ghost.settings import PasswordLogin, Secret, load_settings
+from simulator import DETACH_TOKEN, DETACHER
+
+
+@pytest.fixture
+def cluster(lab):
+    lab.load("healthy")
+    return lab.settings().clusters[0]
+
+
+def vmids(cluster, **changes):
+    with closing(Proxmox(replace(cluster, **changes))) as proxmox:
+        return sorted(vm.id.vmid for vm in proxmox.vms())
+
+
+def test_containers_and_templates_are_left_out(cluster):
+    assert vmids(cluster) == [201, 202, 203]
+
+
+def test_an_untrusted_certificate_gets_no_token_and_the_error_names_the_three_ways(
+    lab, cluster, tmp_path
+):
+    trustme.CA().cert_pem.write_to_path(tmp_path / "other.pem")
+    for trust in ({}, {"ca_file": tmp_path / "other.pem"}, {"fingerprint": "ab" * 32}):
+        with pytest.raises(ApiError, match=r"not trusted.*ca_file.*fingerprint.*insecure"):
+            vmids(cluster, **{"ca_file": None} | trust)
+    assert lab.sim.proxmox.request_count == 0
+
+
+def test_a_fingerprint_as_proxmox_prints_it_or_insecure_will_do(lab, cluster):
+    login = {
+        "PVE_URL": cluster.url,
+        "PVE_TOKEN_ID": DETACH_TOKEN,
+        "PVE_TOKEN_SECRET": lab.sim.secret(),
+    }
+    for trust in ({"PVE_FINGERPRINT": lab.sim.fingerprint}, {"PVE_INSECURE": "1"}):
+        assert vmids(load_settings([], login | trust).clusters[0]) == [201, 202, 203]
+
+
+def test_a_ca_file_that_is_none_stops_start_up(cluster, tmp_path):
+    (tmp_path / "empty.pem").write_text("not a certificate")
+    for name in ("empty.pem", "missing.pem"):
+        with pytest.raises(SettingsError, match="ca_file"):
+            vmids(cluster, ca_file=tmp_path / name)
+
+
+def test_a_rotated_token_file_is_picked_up(lab, cluster, tmp_path):
+    path = tmp_path / "secret"
+    path.write_text(lab.sim.secret())
+    login = replace(cluster.login, secret=Secret("token_secret_file", path))
+    with closing(Proxmox(replace(cluster, login=login))) as proxmox:
+        rotated = lab.world.region().rotate(DETACH_TOKEN)
+        with pytest.raises(ApiError, match=r"401.*token_secret"):
+            proxmox.vms()
+        path.write_text(f"{rotated}\n")
+        assert len(proxmox.vms()) == 3
+
+
+def test_a_password_logs_in_once_can_detach_and_logs_in_again_when_the_ticket_dies(lab, cluster):
+    region = lab.world.region()
+    region.add_account("ops@pve", DETACHER, secret="p&ss w=rd")
+    ghost = lab.world.leave_ghost("worker-1")
+    settings = lab.settings(remediator={"dry_run": False, "allow_unauthenticated": True})
+    by_password = replace(cluster, login=PasswordLogin("ops@pve", "p&ss w=rd"))
+    replica = lab.remediator(replace(settings, clusters=(by_password,))).alert().run(20)
+    region.tickets.clear()
+    replica.run_until(lambda: not ghost.present)
+    assert len(lab.sim.proxmox.requests("POST", "/ticket")) == 2
+
+
+def test_a_read_on_a_connection_that_dropped_is_tried_once_more(lab, cluster):
+    lab.sim.drop(once=True)
+    assert vmids(cluster) == [201, 202, 203]
+
+
+def _certificate(name, key, issuer_key, extension):
+    now = datetime.now(UTC)
+    subject, issuer = (x509.Name.from_rfc4514_string(f"CN={n}") for n in (name, "root"))
+    validity = now - timedelta(days=1), now + timedelta(days=1)
+    builder = x509.CertificateBuilder(issuer, subject, key.public_key(), 1 + len(name), *validity)
+    signed = builder.add_extension(extension, critical=False).sign(issuer_key, hashes.SHA256())
+    return signed.public_bytes(serialization.Encoding.PEM)
+
+
+class _OneVm(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(b'{"data": [{"type": "qemu", "vmid": "7", "node": "pve1"}]}')
+
+
+def test_an_older_root_ca_without_key_usage_verifies_under_python_3_13_s_strict_default(
+    cluster, tmp_path, monkeypatch
+):
+    root_key, key = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
+    address = x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))])
+    ca_file, pair = tmp_path / "root.pem", tmp_path / "pair.pem"
+    ca_file.write_bytes(_certificate("root", root_key, root_key, x509.BasicConstraints(True, None)))
+    key_format = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8
+    key_pem = key.private_bytes(*key_format, serialization.NoEncryption())
+    pair.write_bytes(_certificate("pve", key, root_key, address) + key_pem)
+
+    def strict_context(create=ssl.create_default_context, **arguments):
+        context = create(**arguments)
+        context.verify_flags |= ssl.VERIFY_X509_STRICT
+        return context
+
+    monkeypatch.setattr(ssl, "create_default_context", strict_context)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(pair)
+    with HTTPServer(("127.0.0.1", 0), _OneVm) as server:
+        server.socket = tls.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        url = f"https://127.0.0.1:{server.server_port}/api2/json"
+        assert vmids(cluster, url=url, ca_file=ca_file) == [7]

@@ -1,0 +1,203 @@
+"""Settings as people type them: read correctly, or refused with the cause and no secret."""
+
+import json
+import random
+
+import pytest
+import yaml
+
+from csi_ghost.errors import SettingsError
+from csi_ghost.settings import load_settings
+
+SECRET = "5ec2e7aa-0000-4000-8000-5ec2e75ec2e7"
+CLUSTER = f"""\
+clusters:
+  - region: r1
+    url: https://pve.example.com:8006/api2/json
+    token_id: ghost@pve!exporter
+    token_secret: {SECRET}
+"""
+FULL = f"""{CLUSTER}\
+    nodes:
+      worker-1: 201
+remediator:
+  dry_run: false
+  confirm_after: 90s
+  max_detaches: 3
+  ignore:
+    nodes: [worker-9]
+"""
+SCRIPT = {"PVE_URL": "pve.example.com", "PVE_TOKEN_ID": "a@pve!b", "PVE_TOKEN_SECRET": SECRET}
+
+
+@pytest.fixture
+def load(tmp_path):
+    def from_texts(*texts, **environ):
+        paths = [tmp_path / f"config{number}.yaml" for number in range(len(texts))]
+        for path, text in zip(paths, texts, strict=True):
+            path.write_bytes(text if isinstance(text, bytes) else text.encode())
+        return load_settings(paths, environ)
+
+    return from_texts
+
+
+def refusal(load, *texts, **environ):
+    with pytest.raises(SettingsError) as error:
+        load(*texts, **environ)
+    assert "5ec2e7" not in str(error.value)
+    return str(error.value)
+
+
+def test_the_driver_s_own_file_is_enough_and_means_a_dry_run(load):
+    settings = load(
+        f"features:\n  provider: capmox\n  controllerVMID: 8001\n{CLUSTER}    insecure: false"
+    )
+    assert settings.clusters[0].login.secret.reveal() == SECRET
+    assert (settings.remediator.dry_run, settings.kubernetes.namespace) == (True, "csi-ghost")
+    assert SECRET not in repr(settings)
+
+
+SAME_MEANING = {
+    "BOM": "\ufeff" + FULL,
+    "CRLF": FULL.replace("\n", "\r\n"),
+    "UTF-16": FULL.encode("utf-16"),
+    "JSON": json.dumps(yaml.safe_load(FULL)),
+    "JSON with tabs": json.dumps(yaml.safe_load(FULL), indent="\t"),
+    "trailing tabs": FULL.replace("\n", "\t\n"),
+    "document markers": f"---\n{FULL}---\n",
+    "empty sections": f"{FULL}web:\nkubernetes: {{}}\nexporter:\n  refresh_interval: ~\n",
+    "quoted numbers": FULL.replace("201", '"201"').replace(": 3", ": '3'"),
+    "a list of one": FULL.replace("[worker-9]", "worker-9"),
+    "merge keys": FULL.replace("region: r1", "<<: {region: r1, url: overridden}"),
+    **{text: FULL.replace("90s", text) for text in ("90", '"90"', "1m30s", "1.5m", "90 seconds")},
+    **{
+        text: FULL.replace("false", text)
+        for text in ("False", "FALSE", '"false"', "no", "Off", "0")
+    },
+}
+
+
+@pytest.mark.parametrize("text", SAME_MEANING.values(), ids=SAME_MEANING)
+def test_another_spelling_means_the_same(load, text):
+    expected = load(FULL)
+    assert (expected.remediator.confirm_after, expected.remediator.dry_run) == (90, False)
+    assert load(text) == expected
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("pve.example.com", "pve.example.com:8006"),
+        ("pve.example.com:8006/", "pve.example.com:8006"),
+        ("pve.example.com/api2/json", "pve.example.com:8006"),
+        ("HTTPS://PVE.example.com", "pve.example.com:8006"),
+        ("https://pve.example.com:8006/api2/json/", "pve.example.com:8006"),
+        ("https://pve.example.com:8006/#v1:0:18", "pve.example.com:8006"),
+        ("https://pve.example.com/api2/json", "pve.example.com:443"),
+        ("https://example.com:8443/pve/", "example.com:8443/pve"),
+        ("[2001:db8::1]", "[2001:db8::1]:8006"),
+    ],
+)
+def test_a_url_is_completed(load, typed, meant):
+    assert load(**SCRIPT | {"PVE_URL": typed}).clusters[0].url == f"https://{meant}/api2/json"
+
+
+REFUSED = [
+    (
+        FULL.replace("dry_run", "dryrun"),
+        "line 9: remediator.dryrun: unknown key; did you mean dry_run?",
+    ),
+    (FULL.replace("clusters", "Clusters"), "did you mean clusters?"),
+    (FULL.replace("  dry_run", "dry_run"), "not valid YAML"),
+    (f"{CLUSTER}dry_run: false", "dry_run: unknown key; check its indentation"),
+    (f"{FULL}  dry_run: true", "remediator.dry_run: appears twice"),
+    (FULL.replace("false", "flase"), "remediator.dry_run: must be true or false"),
+    (FULL.replace("90s", "1:30"), "remediator.confirm_after: must be a duration"),
+    (FULL.replace("90s", "-5"), "remediator.confirm_after: must be a duration"),
+    (FULL.replace(": 3", ": 2.5"), "remediator.max_detaches: must be a whole number"),
+    (f"{FULL}  window: 0", "remediator.window: must be longer than zero"),
+    (FULL.replace("[worker-9]", "worker-8, worker-9"), "ignore.nodes: must be one name"),
+    (FULL.replace("201", "two"), "clusters[0].nodes.worker-1: must be a whole number"),
+    (FULL.replace("https", "http"), "url: must start with https://"),
+    (FULL.replace("8006", "80o6"), "url: must look like"),
+    (FULL.replace("pve.example", f"root:{SECRET}@pve.example"), "url: must not hold a login"),
+    (CLUSTER.replace("region: r1\n    ", ""), "clusters[0]: region is required"),
+    (CLUSTER + CLUSTER.removeprefix("clusters:\n"), "clusters[1].region: is used twice"),
+    (f"{CLUSTER}    token_secret_file: x", "only one of token_secret and token_secret_file"),
+    (f"{CLUSTER}    ca_file: x\n    insecure: true", "only one of ca_file and insecure"),
+    (f"{CLUSTER}    fingerprint: AB:CD", "fingerprint: must be the certificate's SHA-256"),
+    (f"{CLUSTER}web: {{tls_key_file: x}}", "web: set both"),
+    (f"{CLUSTER}kubernetes: {{namespace: ../x}}", "kubernetes.namespace: must be"),
+    (CLUSTER.replace("secret: ", "secret:"), "not valid YAML"),
+    (CLUSTER.replace("secret: ", 'secret: "'), "not valid YAML"),
+    (CLUSTER.replace("secret: ", "secret: *"), "not valid YAML"),
+    (CLUSTER.replace("secret: ", "secret: !"), "token_secret: starts with !"),
+    (f"clusters: [{{token_secret:{SECRET}}}]", "token_secret...: unknown key"),
+    (f"{SECRET}: x", "(a key): unknown key"),
+    (SECRET, "must be a section"),
+    (f"{CLUSTER}---\n{CLUSTER}", "several YAML documents"),
+    (CLUSTER + "#" * (1 << 20), "over 1 MiB"),
+    ("a: " + "[" * 5000, "nested"),
+    ("a: &a [*a]", "nested"),
+    (CLUSTER.encode() + b"# caf\xe9", "not UTF-8"),
+    (CLUSTER + "\0", "control characters"),
+]
+
+
+@pytest.mark.parametrize(("text", "cause"), REFUSED, ids=[cause for _, cause in REFUSED])
+def test_a_mistake_is_refused_with_its_cause(load, text, cause):
+    assert cause in refusal(load, text)
+
+
+def test_a_damaged_file_never_crashes_leaks_or_goes_live(load):
+    rng = random.Random(5)
+    text = FULL.replace("dry_run: false", "dry_run: true")
+    results = []
+    for _ in range(1500):
+        damaged = text
+        for _ in range(rng.randint(1, 3)):
+            at = rng.randrange(len(damaged))
+            insert = rng.choice(["", *" \t\n:-#'\"[]{},&*!|>%@?\\\u00a0\u2028"])
+            damaged = damaged[:at] + insert + damaged[at + rng.choice([0, 0, 1, 1, 12]) :]
+        try:
+            results.append(load(damaged).remediator.dry_run)
+        except SettingsError as error:
+            results.append(str(error))
+    assert False not in results
+    assert not any("5ec2e7" in result for result in results if result is not True)
+    assert 50 < results.count(True) < 1000
+
+
+def test_values_are_kept_as_typed(load):
+    [cluster] = load(
+        "clusters: [{region: no, url: pve, username: root@pam, password: 0123}]"
+    ).clusters
+    assert (cluster.region, cluster.login.password) == ("no", "0123")
+
+
+def test_a_secret_file_is_found_beside_the_config_trimmed_and_read_again(load, tmp_path):
+    secret = (
+        load(CLUSTER.replace(f"secret: {SECRET}", "secret_file: token")).clusters[0].login.secret
+    )
+    with pytest.raises(SettingsError, match="token_secret_file: cannot read"):
+        secret.reveal()
+    for content in ("first", "second"):
+        (tmp_path / "token").write_text(f"\ufeff{content}\r\n")
+        assert secret.reveal() == content
+
+
+def test_later_files_win_key_by_key_and_files_win_over_the_environment(load):
+    settings = load(FULL, "remediator: {dry_run: true}", **SCRIPT, MAX_DETACH="9", DRY_RUN="false")
+    rules = settings.remediator
+    assert (settings.clusters[0].region, rules.dry_run, rules.max_detaches) == ("r1", True, 3)
+
+
+def test_the_script_s_environment_is_enough(load):
+    settings = load(**SCRIPT, MAX_DETACH="2", PVE_INSECURE="True", DRY_RUN="")
+    assert (settings.clusters[0].insecure, settings.remediator.max_detaches) == (True, 2)
+    assert settings.remediator.dry_run
+
+
+def test_errors_name_the_variable(load):
+    assert refusal(load, PVE_URL="pve", PVE_TOKEN_ID="a@pve!b") == "PVE_TOKEN_SECRET is required"
+    assert refusal(load, **SCRIPT, DRY_RUN="nope") == "DRY_RUN: must be true or false"
