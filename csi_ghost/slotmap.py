@@ -65,7 +65,10 @@ def slot_maps(report: Report) -> list[SlotMap]:
 
 def _slot_map(vm: NodeVm, findings: Sequence[Finding]) -> SlotMap:
     ghosts = {finding.slot for finding in findings if finding.kind is Kind.GHOST}
+    # A volume that is stuck attaching has a slot, though Kubernetes does not know it yet.
+    slotless = {f.volume for f in findings if f.volume and f.slot is None}
     troubled = {finding.slot for finding in findings}
+    troubled |= {slot for slot, e in vm.config.entries.items() if e.drive.volume in slotless}
     settled = {va.volume for va in vm.attachments if va.is_settled}
 
     def cell(slot: Slot) -> Cell:
