@@ -66,9 +66,8 @@ class MeasuredExporter(Server):
             downloads.append(timed(lambda: download_lists(self._fleet)))
         if self.value("csi_ghost_vm_up") != len(self._fleet) or len(self._ghosts()) != GHOSTS:
             raise RuntimeError(f"the exporter did not see the fleet as it is\n{self.log_tail()}")
-        self.get("/")
         floor = proxmox_floor(len(self._fleet)) + statistics.median(downloads)
-        return Steady(refreshes, floor, download_lists(self._fleet), peak_megabytes(self.pid))
+        return Steady(refreshes, floor, download_lists(self._fleet), self._peak_megabytes())
 
     def load_under_scrapers(self) -> Load:
         """One refresh, and the wait before it, with every scraper asking without a pause."""
@@ -82,6 +81,15 @@ class MeasuredExporter(Server):
         with self._fleet.proxmox.hang() as hanging:
             self.wait_until(hanging.reached.is_set, "a refresh is waiting for Proxmox")
             return asyncio.run(self._scrape(_SCRAPE_FOR))
+
+    def _peak_megabytes(self) -> float:
+        """After its two costliest jobs: confirming a new finding, and the status page."""
+        ghost = self._fleet.world.leave_ghost("worker-1", orphan=True)
+        self._next_refresh()
+        self.wait_until(lambda: len(self._ghosts()) > GHOSTS, "a new ghost shows", timeout=120)
+        ghost.vm.remove_disk(ghost.slot)
+        self.get("/")
+        return peak_megabytes(self.pid)
 
     def _next_refresh(self) -> Refresh:
         self._fleet.proxmox.clear_log()
