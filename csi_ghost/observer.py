@@ -16,8 +16,8 @@ from csi_ghost.diagnosis import diagnose
 from csi_ghost.errors import SettingsError, Unknown, or_unknown
 from csi_ghost.findings import Kind
 from csi_ghost.kube.api import Kube
-from csi_ghost.kube.objects import Cluster
-from csi_ghost.kube.reading import read_cluster
+from csi_ghost.kube.objects import Cluster, Volume
+from csi_ghost.kube.reading import read_cluster, read_volumes
 from csi_ghost.proxmox.client import Proxmox
 from csi_ghost.proxmox.vms import VmId
 from csi_ghost.region import Region
@@ -80,12 +80,14 @@ class Observer:
         others_due = self._others.due(self._listed().keys() - known, now)
         statuses_due = self._statuses.due(known, now) if with_statuses else set()
 
+        # PVs say nothing of what is attached, so they need not be read after Proxmox.
+        volumes = self._pool.submit(read_volumes, self.kube)
         self._wait(self._start(partial(_read_region, wanted=known | others_due)))
         # A stale status only raises a suspicion, so this pass need not finish before Kubernetes.
         reading = self._start(
             partial(Region.read_statuses, vms=statuses_due | self._failed_statuses())
         )
-        cluster = self._read_cluster()
+        cluster = self._read_cluster(volumes)
         self._wait(reading)
         report = self._diagnose(cluster)
 
@@ -157,8 +159,8 @@ class Observer:
         for read in reads:
             read.result()
 
-    def _read_cluster(self) -> Cluster | Unknown:
-        return or_unknown(read_cluster, self.kube, self._pool)
+    def _read_cluster(self, volumes: Future[list[Volume]] | None = None) -> Cluster | Unknown:
+        return or_unknown(read_cluster, self.kube, self._pool, volumes)
 
     def _listed(self) -> dict[VmId, VmState]:
         return {vm: s for region in self._regions.values() for vm, s in region.states.items()}

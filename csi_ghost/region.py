@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from csi_ghost.errors import Unknown, or_unknown
 from csi_ghost.proxmox.client import Proxmox
 from csi_ghost.proxmox.session import MAX_CONCURRENT_READS
-from csi_ghost.proxmox.vms import Vm, VmId
+from csi_ghost.proxmox.vms import Vm, VmConfig, VmId
 from csi_ghost.snapshot import VmState
 
 T = TypeVar("T")
@@ -63,7 +63,7 @@ class Region:
         }
 
     def read_configs(self, vms: Collection[VmId]) -> None:
-        for vm, config in self._read("config", self.proxmox.config, vms).items():
+        for vm, config in self._read("config", self._config, vms).items():
             state = self._states[vm]
             uuid = state.uuid if isinstance(config, Unknown) else config.uuid
             self._states[vm] = replace(state, config=config, uuid=uuid)
@@ -75,6 +75,12 @@ class Region:
     def close(self) -> None:
         self._pool.shutdown(wait=False, cancel_futures=True)
         self.proxmox.close()
+
+    def _config(self, vm: Vm) -> VmConfig:
+        """Always read afresh. If it equals the last one, memory need not hold them both."""
+        config, last = self.proxmox.config(vm), self._states.get(vm.id)
+        held = last.config if last else None
+        return held if isinstance(held, VmConfig) and held == config else config
 
     def _read(
         self, what: str, read: Callable[[Vm], T], vms: Collection[VmId]

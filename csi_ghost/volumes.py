@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from sys import intern
 from typing import Self
 
 from msgspec import Struct
@@ -24,7 +25,7 @@ class VolumeId(Struct, frozen=True, order=True, gc=False):
     def parse(cls, text: str) -> Self | None:
         """None for what is no volume: `none`, `cdrom` or a host device."""
         storage, _, disk = text.partition(":")
-        return cls(storage, disk) if storage and disk and "/" not in storage else None
+        return cls(intern(storage), disk) if storage and disk and "/" not in storage else None
 
     @classmethod
     def from_handle(cls, handle: str) -> Self | None:
@@ -33,7 +34,7 @@ class VolumeId(Struct, frozen=True, order=True, gc=False):
         Region and zone are dropped, so that a mistyped region cannot turn live disks into ghosts.
         """
         parts = handle.split("/", 3)
-        return cls(parts[2], parts[3]) if len(parts) == 4 and parts[2] and parts[3] else None
+        return cls(intern(parts[2]), parts[3]) if len(parts) == 4 and all(parts[2:]) else None
 
     def handle(self, region: str, zone: str) -> str:
         return f"{region}/{zone}/{self.storage}/{self.disk}"
@@ -87,7 +88,7 @@ class Drive(Struct, frozen=True, gc=False):
             elif key:
                 options["file"] = key
         file = options.get("file", "")
-        wwn = options.get("wwn", "").lower()
+        wwn = intern(options.get("wwn", "").lower())
         return cls(text, file, VolumeId.parse(file), wwn, options.get("media") == "cdrom")
 
 

@@ -59,7 +59,7 @@ class Kube:
     def list(self, resource: Resource, shape: type[Page[T]], **query: str) -> Iterator[T]:
         """A consistent list. One that fails part-way raises, so it cannot pass for a short one."""
         deadline = time.monotonic() + _LIST_DEADLINE
-        query["limit"] = str(_PAGE_SIZE)
+        query.setdefault("limit", str(_PAGE_SIZE))
         while True:
             page = decode(self._call(Right("list", resource), query=query), shape)
             yield from page.items

@@ -1,9 +1,12 @@
 """Turns Kubernetes' lists into a `Cluster`. If any list fails, the whole read has failed."""
 
 from collections import defaultdict
-from collections.abc import Mapping
-from concurrent.futures import Executor
+from collections.abc import Iterable, Mapping
+from concurrent.futures import Executor, Future
 from datetime import datetime
+from sys import intern
+
+from msgspec.structs import replace
 
 from csi_ghost.kube import wire
 from csi_ghost.kube.api import Kube, Page
@@ -28,33 +31,58 @@ _REGION_LABELS = ("topology.proxmox.sinextra.dev/region", "topology.kubernetes.i
 _INSTANCE_ID = "proxmox.sinextra.dev/instance-id"
 # For a fence whose expiry cannot be read: longer than any that we write.
 _LONGEST_FENCE = 20 * 60
+# A Node is several times the size of the other objects, and a page is held in memory whole.
+_NODES_PER_PAGE = "100"
 
 
-def read_cluster(kube: Kube, pool: Executor) -> Cluster:
+def read_cluster(
+    kube: Kube, pool: Executor, head_start: Future[list[Volume]] | None = None
+) -> Cluster:
+    """`head_start` is a `read_volumes` that is already under way. PVs are the longest list."""
     listing_nodes = pool.submit(_nodes, kube)
-    listing_volumes = pool.submit(_volumes, kube)
-    listed = list(kube.list(ATTACHMENTS, Page[wire.Attachment]))
+    listing_volumes = head_start or pool.submit(read_volumes, kube)
+    listed, fences = _attachments(kube)
+    pvs = listing_volumes.result()
+    if head_start and {va.pv for va in listed} - {None, *(pv.name for pv in pvs)}:
+        pvs = read_volumes(kube)  # The missing PV may just be newer than the list.
 
     volumes: dict[VolumeId, list[Volume]] = {}
     by_name: dict[str, VolumeId] = {}
-    for volume in listing_volumes.result():
+    for volume in pvs:
         if volume_id := VolumeId.from_handle(volume.handle):
             volumes.setdefault(volume_id, []).append(volume)
             by_name[volume.name] = volume_id
     attachments = defaultdict(list)
-    for item in listed:
-        if item.spec.attacher == DRIVER:
-            attachments[item.spec.node_name].append(_attachment(item, by_name))
-    return Cluster(listing_nodes.result(), volumes, dict(attachments), _fences(listed))
+    for va in listed:
+        attachments[va.node].append(replace(va, volume=va.volume or by_name.get(va.pv or "")))
+    nodes = _sharing_ids(listing_nodes.result(), volumes)
+    return Cluster(nodes, volumes, dict(attachments), fences)
+
+
+def read_volumes(kube: Kube) -> list[Volume]:
+    return [
+        Volume(pv.metadata.name, pv.spec.csi.volume_handle, _claim(pv.spec.claim_ref))
+        for pv in kube.list(VOLUMES, Page[wire.Volume])
+        if pv.spec.csi and pv.spec.csi.driver == DRIVER
+    ]
 
 
 def read_fences(kube: Kube) -> list[Fence]:
-    return _fences(list(kube.list(ATTACHMENTS, Page[wire.Attachment])))
+    return _attachments(kube)[1]
 
 
 def read_pods(kube: Kube, node: str) -> list[Pod]:
     pods = kube.list(PODS, Page[wire.Pod], fieldSelector=f"spec.nodeName={node}")
     return [_pod(pod) for pod in pods if pod.status.phase not in ("Succeeded", "Failed")]
+
+
+def _sharing_ids(nodes: Mapping[str, Node], ids: Iterable[VolumeId]) -> dict[str, Node]:
+    """Equal nodes that hold these ids themselves, rather than a copy of each."""
+    shared = {volume: volume for volume in ids}
+    return {
+        name: replace(node, volumes_in_use=frozenset(shared.get(v, v) for v in node.volumes_in_use))
+        for name, node in nodes.items()
+    }
 
 
 def _nodes(kube: Kube) -> dict[str, Node]:
@@ -66,7 +94,7 @@ def _nodes(kube: Kube) -> dict[str, Node]:
     }
     return {
         node.metadata.name: _node(node, drivers.get(node.metadata.name))
-        for node in kube.list(NODES, Page[wire.Node])
+        for node in kube.list(NODES, Page[wire.Node], limit=_NODES_PER_PAGE)
     }
 
 
@@ -92,44 +120,39 @@ def _node(node: wire.Node, driver: wire.CsiNodeDriver | None) -> Node:
     )
 
 
-def _volumes(kube: Kube) -> list[Volume]:
-    return [
-        Volume(pv.metadata.name, pv.spec.csi.volume_handle, _claim(pv.spec.claim_ref))
-        for pv in kube.list(VOLUMES, Page[wire.Volume])
-        if pv.spec.csi and pv.spec.csi.driver == DRIVER
-    ]
-
-
 def _claim(ref: wire.ClaimRef | None) -> Claim | None:
-    return Claim(ref.namespace, ref.name, ref.uid) if ref and ref.name else None
+    return Claim(intern(ref.namespace), ref.name, ref.uid) if ref and ref.name else None
 
 
-def _attachment(item: wire.Attachment, by_name: Mapping[str, VolumeId]) -> Attachment:
+def _attachments(kube: Kube) -> tuple[list[Attachment], list[Fence]]:
+    """Converted page by page, as the wire objects are several times the size."""
+    attachments, fences = [], []
+    for item in kube.list(ATTACHMENTS, Page[wire.Attachment]):
+        if item.spec.attacher == DRIVER:
+            attachments.append(_attachment(item))
+        elif item.spec.attacher == FENCE_ATTACHER:
+            fences.append(_fence(item))
+    return attachments, fences
+
+
+def _attachment(item: wire.Attachment) -> Attachment:
+    """Only an inline volume is known yet. That of a PV comes from the other list."""
     source, status, meta = item.spec.source, item.status, item.metadata
     inline = source.inline_volume_spec and source.inline_volume_spec.csi
-    volume = (
-        VolumeId.from_handle(inline.volume_handle)
-        if inline
-        else by_name.get(source.persistent_volume_name or "")
-    )
     lun = status.attachment_metadata.lun if status.attachment_metadata else ""
     error = status.detach_error if meta.deletion_timestamp else status.attach_error
     return Attachment(
         name=meta.name,
         uid=meta.uid,
-        node=item.spec.node_name,
+        node=intern(item.spec.node_name),
         pv=source.persistent_volume_name,
-        volume=volume,
+        volume=VolumeId.from_handle(inline.volume_handle) if inline else None,
         slot=SLOTS.get(f"scsi{lun}"),
         attached=status.attached,
         created_at=_created_at(meta),
         deleted_at=meta.deletion_timestamp.timestamp() if meta.deletion_timestamp else None,
         error=one_line(error.message) if error else "",
     )
-
-
-def _fences(listed: list[wire.Attachment]) -> list[Fence]:
-    return [_fence(item) for item in listed if item.spec.attacher == FENCE_ATTACHER]
 
 
 def _fence(item: wire.Attachment) -> Fence:
