@@ -1,10 +1,11 @@
 """The ways in which Proxmox and Kubernetes disagree, and what to do about each."""
 
+from collections.abc import Sequence
 from enum import StrEnum
 
 from msgspec import Struct
 
-from csi_ghost.kube.objects import Claim
+from csi_ghost.kube.objects import Claim, Volume, answers_to
 from csi_ghost.proxmox.vms import VmId
 from csi_ghost.volumes import Slot, VolumeId
 
@@ -27,6 +28,12 @@ class Kind(StrEnum):
     LIMIT_EXCEEDS_SLOTS = "limit_exceeds_slots"
     STALE_FENCE = "stale_fence"
 
+
+STORM_WARNING = (
+    "This is a storm: too many disks look like ghosts to believe it. Kubernetes may have lost its "
+    "records, as after an etcd restore, while the disks are still mounted. Detach nothing until "
+    "you know."
+)
 
 ADVICE = {
     Kind.SLOT_CONFLICT: (
@@ -95,6 +102,8 @@ class Finding(Struct, frozen=True):
     volume: VolumeId | None = None
     pv: str | None = None
     claim: Claim | None = None
+    # Every PV that names the disk, of which `pv` and `claim` show one.
+    pvs: Sequence[Volume] = ()
     # Of the VolumeAttachment that it rests on. A later one for the same volume is another story.
     attachment_uid: str = ""
 
@@ -109,9 +118,4 @@ class Finding(Struct, frozen=True):
         return ", ".join(str(part) for part in parts if part is not None)
 
     def answers_to(self, name: str) -> bool:
-        """People name a volume as `storage:disk`, or by its disk, handle, PV or claim."""
-        if self.volume is None:
-            return False
-        names = (self.volume, self.volume.disk, self.pv, self.claim)
-        spellings = [str(spelling) for spelling in names if spelling]
-        return name in spellings or VolumeId.from_handle(name) == self.volume
+        return self.volume is not None and answers_to(name, self.volume, self.pvs)

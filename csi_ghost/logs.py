@@ -3,6 +3,7 @@
 import logging
 import sys
 from collections.abc import Collection
+from contextlib import suppress
 
 import structlog
 from structlog.typing import EventDict, Processor
@@ -37,11 +38,21 @@ def configure_logs(level: str, log_format: str) -> None:
             renderer,
         ],
         wrapper_class=structlog.make_filtering_bound_logger(LEVELS[level]),
-        logger_factory=lambda *_: structlog.WriteLogger(sys.stderr),
+        logger_factory=lambda *_: _StandardError(),
     )
     # These would print tracebacks for faults that we report in our own words.
     for library in ("aiohttp", "urllib3"):
         logging.getLogger(library).setLevel(logging.CRITICAL)
+
+
+class _StandardError:
+    """A closed pipe or a full disk must not abort a detach between its fence and its PUT."""
+
+    def info(self, line: str) -> None:
+        with suppress(OSError):
+            sys.stderr.write(f"{line}\n")
+
+    debug = warning = error = exception = info
 
 
 def _as_text(_logger: object, _method: str, event: EventDict) -> EventDict:

@@ -119,10 +119,15 @@ class _Search:
         return [hints.region] if hints.region in self._regions else list(self._regions)
 
     def _doubt(self, name: str, hints: Hints, match: VmState) -> str:
-        """With no uuid to compare, an id means something only within the right region."""
+        """What may still be wrong with the only match."""
+        if not hints.vmids:
+            has_rival = any(_resembles(unread, name) for unread in self._by_uuid[None])
+            if self._blind_spot(hints) and (has_rival or not _resembles(match, name)):
+                return f"{match.vm.id} has its uuid, but may be a copy of an unreadable VM"
+        # With no uuid to compare, an id means something only within the right region.
         if hints.uuids == {match.uuid} or hints.region in self._regions or match.uuid is None:
             return ""
-        if hints.region and match.vm.name.partition(".")[0] != name.partition(".")[0]:
+        if hints.region and not _resembles(match, name):
             return f"its region {hints.region} is not in the settings, and no uuid confirms the VM"
         if self._blind_spot(hints):
             return "a region that cannot be read may have a VM with the same id"
@@ -143,6 +148,10 @@ class _Search:
         if len(namesakes := self._by_name[name]) == 1:
             return Placement(namesakes[0].vm.id, f"{doubt}; matched by name alone")
         return Placement(None, doubt)
+
+
+def _resembles(state: VmState, node: str) -> bool:
+    return state.vm.name.partition(".")[0] == node.partition(".")[0]
 
 
 def _without_shared_vms(

@@ -20,7 +20,7 @@ from csi_ghost.kube.objects import Cluster, Volume
 from csi_ghost.kube.reading import read_cluster, read_volumes
 from csi_ghost.proxmox.client import Proxmox
 from csi_ghost.proxmox.vms import VmId
-from csi_ghost.region import Region
+from csi_ghost.region import READ_DEADLINE, Region
 from csi_ghost.report import BlindVm, Report
 from csi_ghost.rota import Rota
 from csi_ghost.settings import Settings
@@ -51,12 +51,12 @@ class Observer:
     def __init__(self, settings: Settings, clock: Clock) -> None:
         if not settings.clusters:
             raise SettingsError(
-                "clusters: no Proxmox cluster is set; give --config.file (the CSI driver's own "
-                "file will do), or set PVE_URL, PVE_TOKEN_ID and PVE_TOKEN_SECRET"
+                "clusters: no Proxmox cluster is set; list one in the --config.file (the CSI "
+                "driver's own file will do), or set PVE_URL, PVE_TOKEN_ID and PVE_TOKEN_SECRET"
             )
         self._settings = settings
         self._clock = clock
-        self._regions = {c.region: Region(Proxmox(c), c.timeout) for c in settings.clusters}
+        self._regions = {c.region: Region(Proxmox(c), c.timeout, clock) for c in settings.clusters}
         self.kube = Kube(settings.kubernetes)
         self._pool = ThreadPoolExecutor(len(self._regions) + 2, "observer")
         self._statuses = Rota(STATUS_PERIOD)
@@ -73,16 +73,20 @@ class Observer:
     def proxmox(self, region: str) -> Proxmox:
         return self._regions[region].proxmox
 
-    def refresh(self, *, with_statuses: bool = True) -> Report:
+    def refresh(self, *, with_statuses: bool = True, deadline: float = READ_DEADLINE) -> Report:
         """Read every node's VM and a share of the slower passes. The first call reads all."""
         now = self._clock.uptime()
         known = set(self._node_vms)
         others_due = self._others.due(self._listed().keys() - known, now)
         statuses_due = self._statuses.due(known, now) if with_statuses else set()
 
+        def read(region: Region) -> None:
+            region.relist(deadline)
+            region.read_configs(known | others_due | region.unread())
+
         # PVs say nothing of what is attached, so they need not be read after Proxmox.
         volumes = self._pool.submit(read_volumes, self.kube)
-        self._wait(self._start(partial(_read_region, wanted=known | others_due)))
+        self._wait(self._start(read))
         # A stale status only raises a suspicion, so this pass need not finish before Kubernetes.
         reading = self._start(
             partial(Region.read_statuses, vms=statuses_due | self._failed_statuses())
@@ -102,10 +106,13 @@ class Observer:
 
     def look(self, vms: Set[VmId]) -> Report:
         """Read these VMs and then Kubernetes, afresh. Other VMs are as last read."""
+        regions = {vm.region for vm in vms} or self._regions.keys()
 
         def read(region: Region) -> None:
-            _read_region(region, vms)
-            region.read_statuses(vms)
+            if region.proxmox.region in regions:
+                region.relist(READ_DEADLINE)
+                region.read_configs(vms | region.never_read())
+                region.read_statuses(vms)
 
         self._wait(self._start(read))
         return self._diagnose(self._read_cluster())
@@ -176,12 +183,6 @@ class Observer:
             return replace(report, blind=blind)
         self._node_vms = report.node_vms
         return report
-
-
-def _read_region(region: Region, wanted: Set[VmId]) -> None:
-    region.relist()
-    unread = {vm for vm, state in region.states.items() if isinstance(state.config, Unknown)}
-    region.read_configs(unread | wanted)
 
 
 def _agreed(earlier: Report, later: Report) -> Report:

@@ -8,10 +8,12 @@ from msgspec import Struct
 
 from csi_ghost.errors import Unknown
 from csi_ghost.findings import Finding, Kind
-from csi_ghost.kube.objects import Attachment, Node
+from csi_ghost.kube.objects import Attachment, Cluster, Node
 from csi_ghost.proxmox.vms import Vm, VmConfig, VmId, VmStatus
 from csi_ghost.snapshot import Snapshot
 from csi_ghost.volumes import DRIVER_SLOTS, Slot
+
+_GHOSTS_BELIEVED = 5
 
 
 class NodeVm(Struct, frozen=True):
@@ -59,6 +61,19 @@ class Report(Struct, frozen=True):
     @property
     def ghosts(self) -> list[Finding]:
         return [finding for finding in self.findings if finding.kind is Kind.GHOST]
+
+    @property
+    def lost_nodes(self) -> list[Finding]:
+        """The unmapped nodes that have not even a doubtful VM to look at."""
+        return [f for f in self.findings if f.kind is Kind.UNMAPPED_NODE and f.vm is None]
+
+    @property
+    def is_storm(self) -> bool:
+        """Tells Kubernetes having lost its memory from a handful of failed detaches."""
+        ghosts, cluster = len(self.ghosts), self.snapshot.cluster
+        csi_disks = sum(len(vm.csi_slots) for vm in self.vms)
+        has_no_pvs = isinstance(cluster, Cluster) and not cluster.volumes
+        return ghosts > max(_GHOSTS_BELIEVED, csi_disks / 2) or (has_no_pvs and ghosts > 1)
 
     @property
     def node_vms(self) -> dict[VmId, str]:

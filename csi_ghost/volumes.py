@@ -10,6 +10,7 @@ from msgspec import Struct
 DRIVER = "csi.proxmox.sinextra.dev"
 
 _OWNER = re.compile(r"(?:vm|base)-([0-9]{1,9})-(pvc-)?")
+_NAMED_AFTER = re.compile(r"vm-[0-9]+-(pvc-[^.]+)(?:\..*)?")
 
 
 class VolumeId(Struct, frozen=True, order=True, gc=False):
@@ -38,6 +39,12 @@ class VolumeId(Struct, frozen=True, order=True, gc=False):
 
     def handle(self, region: str, zone: str) -> str:
         return f"{region}/{zone}/{self.storage}/{self.disk}"
+
+    @property
+    def original_pv(self) -> str | None:
+        """The PV that the driver named the disk after, which may be gone by now."""
+        named = _NAMED_AFTER.fullmatch(self.disk.rpartition("/")[2])
+        return named[1] if named else None
 
     def is_owned_by(self, vmid: int) -> bool:
         """Proxmox goes by the directory on file storage, and by the name elsewhere."""

@@ -4,7 +4,7 @@ import jinja2
 
 from csi_ghost import __version__
 from csi_ghost.durations import format_duration
-from csi_ghost.findings import ADVICE
+from csi_ghost.findings import ADVICE, STORM_WARNING
 from csi_ghost.report import Report
 from csi_ghost.slotmap import Use, slot_maps
 from csi_ghost.text import counted, printable
@@ -28,6 +28,7 @@ def render_page(report: Report, age: float | None) -> str:
         maps=maps,
         age=None if age is None else format_duration(age),
         advice=ADVICE,
+        storm_warning=STORM_WARNING,
         uses=list(Use),
         counted=counted,
         version=__version__,

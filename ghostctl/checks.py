@@ -6,7 +6,7 @@ from enum import Enum
 from msgspec import Struct
 
 from csi_ghost.errors import SettingsError, Unknown, or_unknown
-from csi_ghost.findings import Kind
+from csi_ghost.findings import STORM_WARNING, Kind
 from csi_ghost.kube.api import Kube
 from csi_ghost.permissions import (
     AUDIT,
@@ -48,7 +48,7 @@ def check_settings(settings: Settings, for_remediator: Level | None) -> Iterator
         yield Check(Level.FAIL, str(error))
     if for_remediator and not settings.remediator.webhook_token_file:
         fix = "Fix: set remediator.webhook_token_file"
-        yield Check(Level.WARN, f"the service's webhook has no token; a live one needs it. {fix}")
+        yield Check(Level.WARN, f"no webhook token: a live service needs one, a CronJob not. {fix}")
 
 
 def check_proxmox(
@@ -126,7 +126,7 @@ def check_kubernetes(kube: Kube, for_remediator: Level | None) -> Iterator[Check
 
 def check_nodes(report: Report) -> Iterator[Check]:
     if report.outage:
-        yield Check(Level.FAIL, "not checked, as Proxmox or Kubernetes could not be read")
+        yield Check(Level.FAIL, f"not checked: {report.outage}")
         return
     unmapped = report.findings_by_kind().get(Kind.UNMAPPED_NODE, ())
     for finding in unmapped:
@@ -147,7 +147,5 @@ def check_nodes(report: Report) -> Iterator[Check]:
             yield Check(Level.WARN, f"{name}, whose protection blocks every detach. {fix}")
         elif not vm.doubt:
             yield Check(Level.OK, f"{name}, with disk hot-plug on")
-    if not (report.vms or report.blind or unmapped):
-        yield Check(
-            Level.FAIL, "no node has the driver or a VM. Fix: check the kubeconfig's context"
-        )
+    if report.is_storm:
+        yield Check(Level.WARN, STORM_WARNING)

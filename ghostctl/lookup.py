@@ -19,3 +19,7 @@ def no_ledger(namespace: str) -> str:
         f"namespace {namespace} has no ledger (ConfigMap {LEDGER_NAME}). If a remediator runs "
         "in another namespace, name that with --namespace, or its cap and pauses are not shared."
     )
+
+
+def unknown_volume(name: str) -> str:
+    return f"--volume: no PV goes by {name}; check it against `ghostctl scan`"

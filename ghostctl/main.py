@@ -229,6 +229,9 @@ def main() -> None:
     except (SettingsError, ApiError) as error:
         print(f"ghostctl: {printable(str(error))}", file=sys.stderr)
         sys.exit(Exit.USAGE if isinstance(error, SettingsError) else Exit.UNREADABLE)
+    except OSError as error:
+        print(f"ghostctl: {printable(str(error))}", file=sys.stderr, flush=True)
+        os._exit(Exit.USAGE)  # A normal exit would try the output that failed once more.
 
 
 if __name__ == "__main__":

@@ -4,16 +4,16 @@ import os
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import reduce
 
 from csi_ghost.clock import SystemClock
 from csi_ghost.durations import format_duration
 from csi_ghost.errors import SettingsError, Unknown, or_unknown
-from csi_ghost.findings import Finding, Kind
 from csi_ghost.kube.api import Kube
 from csi_ghost.kube.reading import read_cluster
 from csi_ghost.settings import Settings
 from ghostctl.exits import Exit
-from ghostctl.lookup import no_ledger, unknown_node
+from ghostctl.lookup import no_ledger, unknown_node, unknown_volume
 from ghostctl.terminal import Terminal, warn
 from remediator.ledger import MAX_PAUSES, Ledger, Pause
 from remediator.scope import Scope
@@ -33,61 +33,62 @@ def pause(
     now = SystemClock().now()
     by = f"{os.environ.get('USER') or 'ghostctl'}@{socket.gethostname()}"
     until = None if duration is None else now + duration
-    new = Pause(Scope(k8s_node=node, volume=volume), reason, by, now, until)
-
-    def add(ledger: Ledger) -> Ledger:
-        ledger = ledger.with_pause(new)
-        if len(ledger.pauses) > MAX_PAUSES and new.scope != Scope():
-            raise SettingsError(f"there are {MAX_PAUSES} pauses; resume some, or pause everything")
-        return ledger
 
     with closing(Kube(settings.kubernetes)) as kube:
+        pauses = [Pause(scope, reason, by, now, until) for scope in _scopes(kube, node, volume)]
+
+        def add(ledger: Ledger) -> Ledger:
+            ledger = reduce(Ledger.with_pause, pauses, ledger)
+            if len(ledger.pauses) > MAX_PAUSES:
+                raise SettingsError(f"there are {MAX_PAUSES} pauses already; resume some first")
+            return ledger
+
         store = LedgerStore(kube)
         if store.find() is None:
             warn(no_ledger(kube.namespace))
         ledger = store.update(add)
-        Terminal().paragraph(f"Paused {describe_pause(new, now)}")
-        if any(attempt.outcome is None for attempt in ledger.attempts):
-            warn("an attempt had already begun and may finish; see `ghostctl status`")
-        if node or volume:
-            _warn_of_typos(kube, node, volume)
+    for new in pauses:
+        Terminal().paragraph(f"Paused, in namespace {kube.namespace}: {describe_pause(new, now)}")
+    if any(attempt.outcome is None for attempt in ledger.attempts):
+        warn("an attempt had already begun and may finish; see `ghostctl status`")
     return Exit.OK
 
 
 def resume(settings: Settings, node: str | None, volume: str | None, every: bool) -> Exit:
     if every and (node or volume):
         raise SettingsError("--all: cannot go with --node or --volume")
-    now, scope, terminal = SystemClock().now(), Scope(k8s_node=node, volume=volume), Terminal()
+    now, typed, terminal = SystemClock().now(), Scope(k8s_node=node, volume=volume), Terminal()
     with closing(Kube(settings.kubernetes)) as kube:
+        scopes = {typed, *_scopes(kube, node, volume)}
         store = LedgerStore(kube)
         ledger = store.find()
         if ledger is None:
             warn(no_ledger(kube.namespace))
             ledger = Ledger()
-        if ended := [p for p in ledger.active_pauses(now) if every or p.scope == scope]:
+        if ended := [p for p in ledger.active_pauses(now) if every or p.scope in scopes]:
             ledger = store.update(lambda current: current.without_pauses(ended))
     for gone in ended:
-        terminal.paragraph(f"Resumed {gone.scope}.")
+        terminal.paragraph(f"Ended the pause of {gone.scope}, by {gone.by}: {gone.reason}")
     if not ended:
-        terminal.paragraph(f"There was no pause of {scope}.")
+        terminal.paragraph(f"Namespace {kube.namespace} had no pause of {typed}.")
     for left in ledger.active_pauses(now):
         terminal.paragraph(f"Still paused: {describe_pause(left, now)}")
     return Exit.OK
 
 
-def _warn_of_typos(kube: Kube, node: str | None, volume: str | None) -> None:
-    """A pause of a misspelt name protects nothing."""
+def _scopes(kube: Kube, node: str | None, volume: str | None) -> list[Scope]:
+    """A volume is stored as `storage:disk`, the one name that outlives its claim and its PV."""
+    typed = [Scope(k8s_node=node, volume=volume)]
+    if not (node or volume):
+        return typed
     with ThreadPoolExecutor() as pool:
         cluster = or_unknown(read_cluster, kube, pool)
     if isinstance(cluster, Unknown):
         warn(f"could not check the names: {cluster.cause}")
-        return
+        return typed
     if node and (problem := unknown_node(node, cluster)):
         warn(problem)
-    known = (
-        Finding(Kind.GHOST, "", volume=volume_id, pv=pv.name, claim=pv.claim)
-        for volume_id, pvs in cluster.volumes.items()
-        for pv in pvs
-    )
-    if volume and not any(candidate.answers_to(volume) for candidate in known):
-        warn(f"--volume: no PV goes by {volume}; check it against `ghostctl scan`")
+    volumes = cluster.volumes_called(volume) if volume else []
+    if volume and not volumes:
+        warn(unknown_volume(volume))
+    return [Scope(k8s_node=node, volume=str(found)) for found in volumes] or typed

@@ -20,7 +20,7 @@ from csi_ghost.settings import Settings
 from csi_ghost.settings.environment import variable
 from csi_ghost.text import counted
 from ghostctl.exits import Exit
-from ghostctl.lookup import no_ledger, unknown_node
+from ghostctl.lookup import no_ledger, unknown_node, unknown_volume
 from ghostctl.push import push_results
 from ghostctl.terminal import Terminal, warn
 from remediator.case import Policy
@@ -30,6 +30,7 @@ from remediator.ledger import Attempt, Outcome
 from remediator.reconcile import Reconciliation, reconcile
 from remediator.scope import Scope
 
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _STYLES = {"detached": "green", "failed": "red", "unknown": "red", "dry_run": "cyan"}
 
 
@@ -42,22 +43,26 @@ def run(
     ignore_storm: bool,
 ) -> Exit:
     dry_run = variable(os.environ, "DRY_RUN")
-    is_live = apply or (dry_run.content is not None and not dry_run.flag())
+    asks_for_dry_run = None if dry_run.content is None else dry_run.flag()
+    is_live = apply or asks_for_dry_run is False
+    if apply and asks_for_dry_run:
+        warn("--apply wins over DRY_RUN=true, so this run detaches")
     rules = dataclasses.replace(settings.remediator, dry_run=not is_live)
     if confirm_after is not None:
         rules = dataclasses.replace(rules, confirm_after=confirm_after)
     clock, scope = SystemClock(), Scope(k8s_node=node, volume=volume)
 
-    with Observer(settings, clock) as observer, _progress() as on_wait, _interruption() as stop:
+    with Observer(settings, clock) as observer:
         engine = Engine(observer, Policy(rules, ignore_storm, read_only=not is_live), clock)
         if or_unknown(engine.store.find) is None:
             warn(no_ledger(settings.kubernetes.namespace))
-        result = reconcile(engine, scope, clock, on_wait, stop.is_set)
+        with _progress() as on_wait, _interruption() as stop:
+            result = reconcile(engine, scope, clock, on_wait, stop.is_set)
 
-    cluster = result.report.snapshot.cluster
-    if node and isinstance(cluster, Cluster) and (problem := unknown_node(node, cluster)):
-        raise SettingsError(problem)
+    _check_names(result, scope)
     _show(Terminal(), result, scope, is_live)
+    if stop.is_set():
+        warn("the run was interrupted")
     if gateway := os.environ.get("PUSHGATEWAY", "").strip():
         push_results(gateway, result, clock.now())
     if result.count(Outcome.FAILED) or result.count(Outcome.UNKNOWN):
@@ -65,6 +70,18 @@ def run(
     if stop.is_set():
         return Exit.INTERRUPTED
     return Exit.UNREADABLE if result.unread else Exit.OK
+
+
+def _check_names(result: Reconciliation, scope: Scope) -> None:
+    cluster, node, volume = result.report.snapshot.cluster, scope.k8s_node, scope.volume
+    if not isinstance(cluster, Cluster):
+        return
+    if node and (problem := unknown_node(node, cluster)):
+        raise SettingsError(problem)
+    if volume and not result.results and not cluster.volumes_called(volume):
+        warn(unknown_volume(volume))
+    for lost in () if node else result.report.lost_nodes:
+        warn(f"{lost.node} was not looked at. {lost.detail}")
 
 
 @contextmanager
@@ -76,7 +93,7 @@ def _interruption() -> Iterator[threading.Event]:
         stop.set()
         signal.signal(signum, signal.SIG_DFL)
 
-    before = {s: signal.signal(s, request_stop) for s in (signal.SIGINT, signal.SIGTERM)}
+    before = {s: signal.signal(s, request_stop) for s in _SIGNALS}
     try:
         yield stop
     finally:

@@ -1,7 +1,5 @@
 """`ghostctl scan`."""
 
-import json
-
 from msgspec.structs import replace
 
 from csi_ghost.clock import SystemClock
@@ -21,15 +19,15 @@ from ghostctl.views import show_findings, show_slots, show_verdict
 def run(settings: Settings, node: str | None, *, as_json: bool) -> Exit:
     with Observer(settings, SystemClock()) as observer:
         report = observer.refresh()
+    is_storm, terminal = report.is_storm, Terminal()
     if node:
         report = _narrowed(report, node)
     if as_json:
-        print(json.dumps(_as_json(report), indent=2))
+        terminal.json({**_as_json(report), "storm": is_storm})
     else:
-        terminal = Terminal()
         show_slots(terminal, report)
         show_findings(terminal, report)
-        show_verdict(terminal, report)
+        show_verdict(terminal, report, is_storm=is_storm)
     if report.unread:
         return Exit.UNREADABLE
     return Exit.TROUBLE if report.findings else Exit.OK

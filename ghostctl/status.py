@@ -1,6 +1,5 @@
 """`ghostctl status`: the ledger and the fences. It needs Kubernetes alone."""
 
-import json
 from collections.abc import Iterable, Sequence
 from contextlib import closing
 
@@ -18,9 +17,9 @@ from ghostctl.exits import Exit
 from ghostctl.lookup import no_ledger
 from ghostctl.pauses import describe_pause
 from ghostctl.terminal import Terminal, warn
+from remediator.guards import CALM_AFTER
 from remediator.ledger import Attempt, Disk, HeldDisk, Ledger, Outcome
 from remediator.store import LedgerStore
-from remediator.storm import CALM_AFTER
 
 
 def run(settings: Settings, *, as_json: bool) -> Exit:
@@ -33,9 +32,10 @@ def run(settings: Settings, *, as_json: bool) -> Exit:
         ledger = Ledger()
     now = SystemClock().now()
     if as_json:
-        print(json.dumps(_as_json(ledger, fences, settings.remediator, now), indent=2))
+        Terminal().json(_as_json(ledger, fences, settings.remediator, now))
     else:
         terminal = Terminal()
+        terminal.line(("Namespace: ", "bold"), settings.kubernetes.namespace)
         if isinstance(ledger, Unknown):
             terminal.paragraph(f"All work is held: {ledger.cause}", style="bold red")
         else:
@@ -92,7 +92,7 @@ def _show_ledger(terminal: Terminal, ledger: Ledger, rules: RemediatorSettings, 
         for b in ledger.active_backoffs(now)
     )
     _section(terminal, "Requests", requests)
-    _section(terminal, "Holds", (_hold(held, now) for held in ledger.holds))
+    _section(terminal, "Holds of those requests", (_hold(held, now) for held in ledger.holds))
     _section(terminal, "Back-offs", backoffs)
     _section(terminal, "Pauses", (describe_pause(p, now) for p in ledger.active_pauses(now)))
 

@@ -1,5 +1,7 @@
 """Writes to the terminal. Whatever passes through here is text, never markup or an escape code."""
 
+import json
+import os
 import textwrap
 from collections.abc import Iterable
 
@@ -11,9 +13,16 @@ from csi_ghost.text import printable
 _WIDEST = 110
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """The reader has left, as `head` does. The command goes on to its true exit status."""
+        self.quiet = True
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
+
+
 class Terminal:
     def __init__(self, *, stderr: bool = False) -> None:
-        self.console = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+        self.console = _Console(stderr=stderr, markup=False, emoji=False, highlight=False)
 
     def line(self, *parts: str | tuple[str, str]) -> None:
         """Never wrapped, so that it can be copied. A part is a text, or a text and its style."""
@@ -30,6 +39,9 @@ class Terminal:
         for number, line in enumerate(lines):
             margin = ("" if number else label).ljust(indent)
             self.line((margin, style), (line, "" if label else style))
+
+    def json(self, document: object) -> None:
+        self.console.out(json.dumps(document, indent=2))
 
     def heading(self, title: str, style: str = "bold") -> None:
         self.line()

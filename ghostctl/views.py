@@ -1,6 +1,6 @@
 """A report on the terminal: the slot map, the findings and the verdict."""
 
-from csi_ghost.findings import ADVICE, Kind
+from csi_ghost.findings import ADVICE, STORM_WARNING, Kind
 from csi_ghost.report import Report
 from csi_ghost.slotmap import Use, slot_maps
 from csi_ghost.text import counted
@@ -15,23 +15,25 @@ _STYLES = {
     Use.OTHER: "blue",
     Use.FREE: "dim",
 }
-_RULER = "  scsi " + "".join(f"{number:<10}" for number in range(0, len(SLOTS), 5)).rstrip()
 _MARGIN = 7
 
 
 def show_slots(terminal: Terminal, report: Report) -> None:
     maps = slot_maps(report)
+    is_wide = terminal.console.width >= 72
+    width = 2 if is_wide else 1
     if maps:
-        terminal.line(
-            *(p for use in Use for p in ((use.symbol, _STYLES[use]), f" {use.meaning}  "))
-        )
+        keys = [((use.symbol, _STYLES[use]), f" {use.meaning}  ") for use in Use]
+        for row in [keys] if is_wide else [keys[:3], keys[3:]]:
+            terminal.line(*(part for key in row for part in key))
+        ruler = "".join(str(number).ljust(5 * width) for number in range(0, len(SLOTS), 5))
         terminal.line()
-        terminal.line((_RULER, "dim"))
+        terminal.line((f"  scsi {ruler.rstrip()}", "dim"))
     for slot_map in maps:
         vm = slot_map.vm
         terminal.line((vm.node.name, "bold"), (f"  {vm.vm.id}, on {vm.vm.host}", "dim"))
-        cells = ((f" {cell.use.symbol}", _STYLES[cell.use]) for cell in slot_map.cells)
-        terminal.line(" " * (_MARGIN - 1), *cells)
+        cells = ((cell.use.symbol.rjust(width), _STYLES[cell.use]) for cell in slot_map.cells)
+        terminal.line(" " * (_MARGIN + 1 - width), *cells)
         terminal.paragraph(slot_map.summary, _MARGIN)
         for caveat in slot_map.caveats:
             terminal.paragraph(caveat, _MARGIN, "yellow")
@@ -53,7 +55,7 @@ def show_findings(terminal: Terminal, report: Report) -> None:
         terminal.paragraph(ADVICE[kind], 8, "cyan", label="  Next:")
 
 
-def show_verdict(terminal: Terminal, report: Report) -> None:
+def show_verdict(terminal: Terminal, report: Report, *, is_storm: bool) -> None:
     vms = counted(len(report.vms), "VM")
     if unread := report.unread:
         terminal.unread(unread)
@@ -67,3 +69,5 @@ def show_verdict(terminal: Terminal, report: Report) -> None:
         terminal.heading(f"Incomplete: {vms} judged.", "bold yellow")
     else:
         terminal.heading(f"No findings on {vms}.", "bold green")
+    if is_storm:
+        terminal.paragraph(STORM_WARNING, style="bold red")

@@ -74,10 +74,11 @@ class Announcer:
         say("attempt finished", outcome=outcome, detail=attempt.detail, **_fields(disk))
         reason, verb = _OUTCOMES[outcome]
         message = f"{verb} {_name(disk)}: {one_line(attempt.detail)}."
+        topic = str(outcome)  # Rejections can go on for long, so they share one Event.
         if outcome is not Outcome.REJECTED:
-            message += f" To undo: {attempt.undo}"
+            topic, message = attempt.id, f"{message} To undo: {attempt.undo}"
         # Ahead of the holds: this Event carries the undo record.
-        self._queue = self._events(disk, attempt.id, reason, message, went_wrong) | self._queue
+        self._queue = self._events(disk, topic, reason, message, went_wrong) | self._queue
 
     def flush(self) -> bool:
         """Send a batch. True if more are waiting and the API server is taking them."""

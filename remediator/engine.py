@@ -18,9 +18,10 @@ from remediator.fences import Fences
 from remediator.guards import Hold, Reason, judge
 from remediator.lease import LEASE_SECONDS, Lease
 from remediator.ledger import Attempt, Disk, Ledger, Outcome
+from remediator.look import Look
 from remediator.scope import Scope
 from remediator.store import LedgerStore
-from remediator.watch import Look, Watch
+from remediator.watch import Watch
 
 
 class Step(Struct, frozen=True):
@@ -30,6 +31,7 @@ class Step(Struct, frozen=True):
     holds: Mapping[Disk, Hold]
     waiting: Sequence[Disk]
     attempt: Attempt | None
+    blind_spots: Mapping[Scope, Unknown]
 
 
 class Engine:
@@ -63,7 +65,7 @@ class Engine:
             elif isinstance(case, Case):
                 cleared.append(case)
         if self._policy.read_only:
-            return Step(look, holds, [], None)
+            return Step(look, holds, [], None, look.blind_spots(scopes))
 
         self._tidy(look, ledger)
         attempt = None
@@ -78,9 +80,14 @@ class Engine:
                 holds[case.disk] = result
             else:
                 attempt = result
+            # This ghost is confirmed anew before it is tried again. So are all those of a VM that
+            # rejected it, which has no back-off and could otherwise keep other VMs from their turn.
+            is_busy = attempt and attempt.outcome is Outcome.REJECTED
+            same_vm = [disk for disk in look.cases if disk.vm == case.disk.vm]
+            self._watch.restart_waits(same_vm if is_busy else [case.disk])
         self.announcer.holding(holds)
         self.announcer.flush()
-        return Step(look, holds, [case.disk for case in cleared], attempt)
+        return Step(look, holds, [case.disk for case in cleared], attempt, look.blind_spots(scopes))
 
     def _detach(self, case: Case, scopes: Sequence[Scope]) -> Attempt | Hold | None:
         disk = case.disk
@@ -97,8 +104,6 @@ class Engine:
             return Hold(Reason.UNKNOWN, str(error))
         finally:
             self._lease.release()
-            # Whatever happened, this ghost is confirmed anew before it is tried again.
-            self._watch.restart_wait(disk)
 
     def _tidy(self, look: Look, ledger: Ledger | Unknown) -> None:
         """What fails here is tried again at the next step."""

@@ -12,7 +12,8 @@ from csi_ghost.clock import rfc3339
 from csi_ghost.durations import format_duration
 from csi_ghost.errors import Unknown
 from remediator.case import Case
-from remediator.storm import CALM_AFTER
+
+CALM_AFTER = 15 * 60
 
 
 class Reason(StrEnum):

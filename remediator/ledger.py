@@ -54,6 +54,11 @@ class Disk(Struct, frozen=True, forbid_unknown_fields=True):
         return VmId(self.pve_cluster, self.vmid)
 
     @property
+    def key(self) -> tuple[Scope, str]:
+        """What stays the same when its claim changes."""
+        return self.scope, self.slot
+
+    @property
     def scope(self) -> Scope:
         return Scope(self.pve_cluster, self.vmid, self.k8s_node, self.volume)
 
@@ -153,7 +158,13 @@ class Ledger(Struct, frozen=True, forbid_unknown_fields=True):
 
     def with_attempt(self, attempt: Attempt, now: float) -> Self:
         """Add an attempt, or record its outcome along with the VM's back-off."""
-        attempts = list(({a.id: a for a in self.attempts} | {attempt.id: attempt}).values())
+        # A VM's rejections are dropped at its next attempt, or they would push out undo records.
+        kept = {
+            a.id: a
+            for a in self.attempts
+            if a.outcome is not Outcome.REJECTED or a.disk.vm != attempt.disk.vm
+        }
+        attempts = list((kept | {attempt.id: attempt}).values())
         older, recent = attempts[:-_RECENT_ATTEMPTS], attempts[-_RECENT_ATTEMPTS:]
         counting = [a for a in older if a.counts_at(now, 0)]
         return replace(
@@ -161,8 +172,8 @@ class Ledger(Struct, frozen=True, forbid_unknown_fields=True):
         )
 
     def with_pause(self, pause: Pause) -> Self:
-        others = (p for p in self.active_pauses(pause.since) if p.scope != pause.scope)
-        return replace(self, pauses=(*others, pause))
+        """It replaces none, or a short pause could end a colleague's long one."""
+        return replace(self, pauses=(*self.active_pauses(pause.since), pause))
 
     def without_pauses(self, ended: Collection[Pause]) -> Self:
         return replace(self, pauses=tuple(pause for pause in self.pauses if pause not in ended))

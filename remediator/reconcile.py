@@ -17,7 +17,7 @@ from remediator.scope import Scope
 # How long past its wait a ghost is waited for: enough for a dead process's Lease to run out.
 _OVERTIME = LEASE_SECONDS + 30
 _GONE = Hold(Reason.UNCONFIRMED, "it stopped being a ghost by itself")
-_NO_TURN = Hold(Reason.UNCONFIRMED, "its turn did not come; another process may hold the Lease")
+_NO_TURN = Hold(Reason.UNCONFIRMED, "it passed every guard, but the run ended before its turn")
 
 
 class Reconciliation(Struct, frozen=True):
@@ -43,8 +43,8 @@ def reconcile(
     step = engine.step([scope], ledger)
     report = step.look.report
     unread = [failure.cause for failure in [ledger] if isinstance(failure, Unknown)]
-    if step.look.blind_spot(scope):
-        unread += report.unread
+    if blind_spot := step.blind_spots.get(scope):
+        unread += report.unread or [blind_spot.cause]
     results: dict[Disk, Attempt | Hold] = dict.fromkeys(step.look.cases, _NO_TURN)
     deadline = clock.uptime() + _seconds_left(step) + _OVERTIME
     open_disks = list(results)
@@ -68,17 +68,16 @@ def reconcile(
 
 def _note(step: Step, disks: Sequence[Disk], results: dict[Disk, Attempt | Hold]) -> list[Disk]:
     """Record what the step did to these ghosts. Returns those that time may yet clear."""
+    holds = {disk.key: hold for disk, hold in step.holds.items()}
+    holds |= {disk.key: _NO_TURN for disk in step.waiting}
     still_open = []
     for disk in disks:
-        if step.attempt and step.attempt.disk == disk:
+        if step.attempt and step.attempt.disk.key == disk.key:
             results[disk] = step.attempt
-        elif hold := step.holds.get(disk):
+        elif hold := holds.get(disk.key):
             results[disk] = hold
             if hold.reason is Reason.UNCONFIRMED:
                 still_open.append(disk)
-        elif disk in step.waiting:
-            results[disk] = _NO_TURN
-            still_open.append(disk)
         elif blind_spot := step.look.blind_spot(disk.scope):
             results[disk] = Hold(Reason.UNKNOWN, blind_spot.cause)
         else:

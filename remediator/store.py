@@ -83,7 +83,7 @@ class LedgerStore:
             if error.status == 409:
                 return False
             if error.status == 404 and not stored:
-                fix = "create that namespace, or set kubernetes.namespace"
+                fix = "create that namespace, or set kubernetes.namespace or --namespace"
                 raise ApiError(f"cannot create the ledger {self.name}. Fix: {fix}", 404) from None
             raise
         return True

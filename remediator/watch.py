@@ -4,7 +4,7 @@ All that a case says of its VM and of Kubernetes was read for that look. Earlier
 serve two ends only: their disks count towards a storm, and a twin's uuid casts doubt on a mapping.
 """
 
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterable, Sequence, Set
 
 from msgspec import Struct
 
@@ -17,45 +17,15 @@ from csi_ghost.observer import Observer
 from csi_ghost.proxmox.vms import VmId, VmStatus
 from csi_ghost.report import NodeVm, Report
 from remediator.case import Case, Policy
+from remediator.guards import CALM_AFTER
 from remediator.ledger import Disk, Ledger
+from remediator.look import Look
 from remediator.scope import Scope
-from remediator.sightings import Glimpse, Sighting, Sightings
-from remediator.storm import CALM_AFTER, is_storm
+from remediator.sightings import MAX_GAP, Glimpse, Sighting, Sightings
 
-SURVEY_EVERY = 60
-
-
-class Look(Struct, frozen=True):
-    report: Report
-    vms: Set[VmId]
-    cases: Mapping[Disk, Case | Unknown]
-
-    def blind_spot(self, scope: Scope) -> Unknown | None:
-        """Why this scope may have ghosts that the look did not see."""
-        for (_, region), failure in self.report.sources.items():
-            if failure and (not region or scope.pve_cluster in (None, region)):
-                return failure
-        for vm in self.report.blind:
-            if scope.covers_vm(vm.region, vm.vmid, vm.node):
-                return Unknown(vm.cause)
-        return None
-
-    def finished(self, scopes: Sequence[Scope]) -> set[Scope]:
-        """The scopes that this look proves to have no ghost."""
-        ghosts = self.report.ghosts
-        by_volume = {str(ghost.volume): ghost for ghost in ghosts}
-
-        def has_ghost(scope: Scope) -> bool:
-            likeliest = by_volume.get(scope.volume or "")
-            return bool(likeliest and scope.covers(likeliest)) or any(map(scope.covers, ghosts))
-
-        return {
-            scope
-            for scope in scopes
-            if not has_ghost(scope)
-            and not self.blind_spot(scope)
-            and _targets([scope], self.report) <= self.vms
-        }
+_SURVEY_EVERY = 60
+# Short enough that a slow region cannot make a gap in the watch on a healthy one.
+_SURVEY_DEADLINE = MAX_GAP / 2
 
 
 class _Ghost(Struct, frozen=True):
@@ -79,8 +49,10 @@ class Watch:
             report = self._survey()
         look = self.look_at(_targets(scopes, report), scopes, ledger)
         # Older reads of other VMs can fake a storm, as after a drain. Only a survey declares one.
-        if is_storm(look.report) and (self._survey_is_old() or not self._storm_is_declared()):
+        if look.report.is_storm and (self._survey_is_old() or not self._storm_is_declared()):
             look = self.look_at(_targets(scopes, self._survey()), scopes, ledger)
+        if look.missed:
+            look = self.look_at(_targets(scopes, look.report), scopes, ledger)
         return look
 
     def look_at(self, vms: Set[VmId], scopes: Sequence[Scope], ledger: Ledger | Unknown) -> Look:
@@ -99,7 +71,7 @@ class Watch:
             and (glimpse := _glimpse(ghost))
         }
         sightings = self._sightings.observe(vms, glimpses, started, self._clock.uptime())
-        storm_seen_at = self._clock.now() if is_storm(report) else self.storm_seen_at
+        storm_seen_at = self._clock.now() if report.is_storm else self.storm_seen_at
         cases = {
             disk: self._case(
                 disk,
@@ -112,20 +84,23 @@ class Watch:
             )
             for disk, ghost in ghosts.items()
         }
-        return Look(report, vms, cases)
+        return Look(report, cases, missed=_targets(scopes, report) - vms)
 
-    def restart_wait(self, disk: Disk) -> None:
-        self._sightings.restart(disk)
+    def restart_waits(self, disks: Iterable[Disk]) -> None:
+        for disk in disks:
+            self._sightings.restart(disk)
 
     def _survey(self) -> Report:
-        report = self._observer.refresh(with_statuses=False)
+        report = self._observer.refresh(with_statuses=False, deadline=_SURVEY_DEADLINE)
         self._surveyed_at = None if report.outage else self._clock.uptime()
-        if is_storm(report):
+        if report.is_storm:
             self.storm_seen_at = self._clock.now()
         return report
 
     def _survey_is_old(self) -> bool:
-        return self._surveyed_at is None or self._clock.uptime() - self._surveyed_at >= SURVEY_EVERY
+        return (
+            self._surveyed_at is None or self._clock.uptime() - self._surveyed_at >= _SURVEY_EVERY
+        )
 
     def _storm_is_declared(self) -> bool:
         return self._clock.now() - (self.storm_seen_at or 0) < CALM_AFTER

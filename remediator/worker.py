@@ -66,7 +66,7 @@ class Worker:
         return self.engine.poll_interval if is_busy else relaxed
 
     def _show(self, step: Step) -> None:
-        unseen = [Reason.UNKNOWN for r in self._requests if step.look.blind_spot(r.scope)]
+        unseen = [Reason.UNKNOWN for _ in step.blind_spots]
         self._metrics.show_holds([*(hold.reason for hold in step.holds.values()), *unseen])
         self._metrics.show_sources(step.look.report)
 
@@ -101,7 +101,8 @@ class Worker:
             self._is_permitted = missing == []
             obstacles += [] if isinstance(missing, Unknown) else missing
         self.why_unready = "; ".join(dict.fromkeys(obstacles)) or None
-        self._problems.update({*obstacles, *report.unread})
+        unseen = (blind_spot.cause for blind_spot in step.blind_spots.values())
+        self._problems.update({*obstacles, *report.unread, *unseen})
 
     def _end_pass(self, ledger: Ledger | Unknown) -> None:
         self._metrics.show_ledger(ledger, self._clock.now())

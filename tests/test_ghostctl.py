@@ -1,6 +1,7 @@
 """The operator's command, by its output and exit status."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -164,7 +165,7 @@ def test_status_shows_the_whole_ledger_and_the_fences(lab, run):
     for words in (
         "4 of 5 attempts left per 15m",
         "Requests (1) - worker-1",
-        "Holds (10) - backoff",
+        "Holds of those requests (10) - backoff",
         "Back-offs (1) - VM 201 in r1",
         "Pauses (1) - worker-3, until resumed",
         f"Fences (1) - {fence}",
@@ -238,3 +239,75 @@ def test_the_demo_detaches_a_ghost_through_the_relay_and_ignores_the_real_enviro
     assert done.returncode == 0, done.stderr
     for words in ("built-in relay", "detached  scsi3 of worker-1", "1 disk detached"):
         assert words in done.stdout
+
+
+@pytest.mark.parametrize("path", ["/201/pending", "/cluster/resources", "/volumeattachments"])
+def test_one_failed_read_never_makes_reconcile_say_no_ghosts(lab, run, path):
+    lab.load("hidden-ghost")
+    lab.sim.fail(503, path=path, once=True)
+    result = run("reconcile", *AT_ONCE)
+    assert not result.says("No ghosts")
+    assert result.status == 3 or result.says("1 dry_run")
+
+
+def test_a_node_whose_vm_the_token_cannot_see_is_not_called_clean(lab, run):
+    _grants(lab.load("hidden-ghost"))["/vms/201"] = set()
+    assert run("reconcile", "--node", "worker-1").status == 3
+    assert run("reconcile").says("worker-1 was not looked at")
+    assert lab.remediator().alert().run(60).held == {"unknown": 1}
+
+
+@pytest.mark.parametrize("command", ["scan", "reconcile"])
+def test_the_wrong_kubernetes_cluster_gets_no_all_clear(lab, run, command):
+    lab.world.region().add_vm(201, "worker-1")
+    result = run(command)
+    assert (result.status, result.says("check the kubeconfig's context")) == (3, True)
+
+
+def test_scan_and_doctor_warn_of_a_storm(lab, run):
+    lab.load("etcd-restored")
+    for command in (["scan"], ["scan", "--node", "worker-1"], ["doctor"]):
+        assert run(*command).says("This is a storm")
+    assert json.loads(run("scan", "-o", "json").out)["storm"]
+
+
+def test_the_map_fits_a_narrow_terminal(lab, run):
+    lab.load("healthy")
+    assert max(map(len, run("scan", COLUMNS=45).out.splitlines())) <= 45
+
+
+def test_a_short_pause_does_not_end_a_long_one(lab, run):
+    lab.load("hidden-ghost")
+    run("pause", "--reason", "etcd restore")
+    run("pause", "--reason", "quick", "--for", "1s")
+    assert lab.remediator().alert().run(120).held == {"paused": 1}
+
+
+@pytest.mark.parametrize("by", ["pv", "claim"])
+def test_a_pause_outlives_the_pv_and_claim_that_it_was_made_by(lab, run, by):
+    volume = lab.load("hidden-ghost").ghosts[0].volume
+    name = volume.pv if by == "pv" else f"{volume.namespace}/{volume.claim}"
+    run("pause", "--volume", name, "--reason", "mounted by hand")
+    lab.world.kubernetes.erase("persistentvolumes", volume.pv)
+    assert lab.remediator().alert().run(400).held == {"paused": 1}
+
+
+def test_reconcile_follows_a_ghost_whose_pv_goes_during_the_wait(lab, ghostctl):
+    ghost = lab.load("hidden-ghost").ghosts[0]
+
+    def delete_pv(*_):
+        lab.world.kubernetes.erase("persistentvolumes", ghost.volume.pv)
+
+    lab.sim.after(delete_pv, path="/pods", once=True)
+    config = lab.config(remediator={"confirm_orphans_after": 0})
+    assert ghostctl("reconcile", "-c", config, "--apply", *AT_ONCE).says("1 ghost: 1 detached")
+
+
+def test_a_closed_pipe_neither_aborts_a_detach_nor_changes_the_exit_status(lab):
+    world = lab.load("hidden-ghost")
+    command = [sys.executable, "-m", "ghostctl.main", "reconcile", "--apply", *AT_ONCE]
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = subprocess.run([*command, "-c", lab.config()], stdout=writer, stderr=writer)
+    os.close(writer)
+    assert (done.returncode, len(world.removals), world.fences()) == (0, 1, [])

@@ -160,3 +160,16 @@ def test_what_hangs_is_no_longer_waited_for_and_comes_back_by_itself(lab, path):
             break
         time.sleep(0.05)
     assert len(report.vms) == 19
+
+
+def test_one_vm_that_hangs_for_good_does_not_keep_its_host_dark(lab):
+    lab.world = lab.sim.load(fleet(3, 1, lab.clock.now, hosts=1))
+    settings = lab.settings()
+    observer = lab.observer(replace(settings, clusters=(replace(settings.clusters[0], timeout=1),)))
+    lab.sim.hang(path="/203/pending")
+    lab.sim.hang(path="/201/pending", once=True)
+    for _ in range(600):
+        if len((report := observer.refresh()).vms) == 2:
+            break
+        time.sleep(0.05)
+    assert [vm.node for vm in report.blind] == ["worker-3"]

@@ -16,6 +16,10 @@ from csi_ghost.report import BlindVm, NodeVm, Report
 from csi_ghost.settings import Settings
 from csi_ghost.snapshot import Snapshot
 
+# With nothing to judge, "no findings" would be an all-clear for some other cluster.
+_WRONG_CLUSTER = Unknown(
+    "no Kubernetes node has the driver or a VM. Fix: check the kubeconfig's context"
+)
 _URGENCY = {kind: rank for rank, kind in enumerate(Kind)}
 
 
@@ -36,6 +40,8 @@ def diagnose(snapshot: Snapshot, settings: Settings) -> Report:
     findings += _unmapped(placements, cluster)
     findings += _stranded(vm_of, snapshot, cluster)
 
+    if not (judged or findings or cluster.fences or any(snapshot.regions.values())):
+        return Report(replace(snapshot, cluster=_WRONG_CLUSTER), [], [], [])
     return Report(
         snapshot,
         vms,
@@ -114,7 +120,7 @@ def _with_context(findings: Iterable[Finding], cluster: Cluster) -> Iterator[Fin
     for finding in findings:
         if finding.volume and (volumes := cluster.volumes.get(finding.volume)):
             volume = min(volumes, key=lambda v: (v.name != finding.pv, v.claim is None, v.name))
-            finding = replace(finding, pv=volume.name, claim=volume.claim)
+            finding = replace(finding, pv=volume.name, claim=volume.claim, pvs=volumes)
         if finding.kind is Kind.GHOST and (nodes := elsewhere.get(finding.volume)):
             also = f"The volume is also attached to {' and '.join(sorted(nodes))}."
             finding = replace(finding, detail=f"{finding.detail} {also}")

@@ -178,8 +178,10 @@ def _configuration(kubeconfig: Path | None) -> client.Configuration:
     except Exception as error:
         # The loader raises anything from a YAMLError to a TypeError, and may quote a token.
         what = "the pod's service account" if in_cluster else one_line(source)
+        exists = in_cluster or Path(source.split(os.pathsep)[0]).expanduser().exists()
+        cause = type(error).__name__ if exists else "no such file"
         raise SettingsError(
-            f"kubernetes.kubeconfig: cannot load {what} ({type(error).__name__}); set that key "
+            f"kubernetes.kubeconfig: cannot load {what} ({cause}); set that key "
             "or KUBECONFIG to a kubeconfig file with a current context"
         ) from None
     configuration.retries = False

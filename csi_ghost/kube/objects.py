@@ -28,6 +28,15 @@ class Volume(Struct, frozen=True, gc=False):
     claim: Claim | None
 
 
+def answers_to(name: str, volume: VolumeId, pvs: Sequence[Volume]) -> bool:
+    """People name a volume as `storage:disk`, or by its disk, handle, PV or claim."""
+    return (
+        name in (str(volume), volume.disk, volume.original_pv)
+        or VolumeId.from_handle(name) == volume
+        or any(name == pv.name or (pv.claim and name == str(pv.claim)) for pv in pvs)
+    )
+
+
 class Attachment(Struct, frozen=True, gc=False):
     """A VolumeAttachment of the driver. `volume` is None if its PV is gone or makes no sense."""
 
@@ -94,3 +103,6 @@ class Cluster(Struct, frozen=True):
     def nodeless_attachments(self) -> list[Attachment]:
         gone = self.attachments.keys() - self.nodes.keys()
         return [va for node in gone for va in self.attachments[node]]
+
+    def volumes_called(self, name: str) -> list[VolumeId]:
+        return [volume for volume, pvs in self.volumes.items() if answers_to(name, volume, pvs)]

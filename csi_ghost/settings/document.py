@@ -41,6 +41,9 @@ def _decode(data: bytes, name: str) -> str:
         text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
     except UnicodeDecodeError:
         raise SettingsError(f"{name}: is not UTF-8 text; save it as UTF-8") from None
+    if stray := re.search(r"(?m)^[ \w-]*:?[ ]*\u00a0", text):
+        line = text.count("\n", 0, stray.end()) + 1
+        raise SettingsError(f"{name}, line {line}: has a non-breaking space; type a plain one")
     if text.lstrip().startswith("{"):
         return text.replace("\t", " ")  # JSON may be indented with tabs, and YAML may not.
     return re.sub(r"[ \t]+(?=\r?$)", "", text, flags=re.MULTILINE) if "\t" in text else text

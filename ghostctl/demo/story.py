@@ -96,7 +96,7 @@ def _play(stage: ExitStack, terminal: Terminal, name: str) -> Exit:
         show_slots(terminal, after)
     if len(after.findings) > len(after.ghosts):
         show_findings(terminal, after)
-    show_verdict(terminal, after)
+    show_verdict(terminal, after, is_storm=after.is_storm)
     return _testify(terminal, world)
 
 

@@ -50,11 +50,14 @@ def _event(name, *arguments):
 
 _node = st.sampled_from(NODES)
 _volume = st.integers(0, VOLUMES - 1)
-_adoption = _event("pods_return_for_all_ghosts")
+_races = _event("pods_return_for_all_ghosts") | _event("ghosts_are_replaced_by_live_disks")
+_put_faults = st.one_of(
+    _event("unplugs", _node, st.sampled_from(["timeout", "timeout-after", "busy", None])),
+    _event("next_put_is_late", _node, st.sampled_from(["begun", "queued"])),
+)
 
 CLUSTER_EVENTS = st.one_of(
-    _adoption,
-    _event("ghosts_are_replaced_by_live_disks", _node),
+    _races,
     _event("pod_comes", _node, _volume),
     _event("pod_goes", _node, _volume),
     _event("pods_go_and_leave", st.sampled_from([None, "plain", "plain", "hidden"])),
@@ -66,8 +69,7 @@ CLUSTER_EVENTS = st.one_of(
     _event("node_readiness", _node, st.booleans()),
     _event("vm_migrates", _node, st.sampled_from(["pve1", "pve2", "pve3"])),
     _event("vm_lock", _node, st.booleans()),
-    _event("unplugs", _node, st.sampled_from([None, "timeout", "timeout-after", "busy"])),
-    _event("next_put_is_late", _node, st.sampled_from(["begun", "queued"])),
+    _put_faults,
     _event("late_puts_land"),
     _event("time_passes", st.sampled_from([3, 12, 100, 400, 1000])),
 )
@@ -88,11 +90,10 @@ class Interruption:
 
 # The PUT is where a race costs a database, so it gets far more than its share.
 INTERRUPTIONS = st.lists(
-    st.builds(
-        Interruption,
-        st.one_of(st.sampled_from(MOMENTS), st.sampled_from(MOMENTS[7:17]), st.just(PUT)),
-        st.booleans(),
-        st.one_of(CLUSTER_EVENTS, PROCESS_EVENTS, _adoption),
+    st.one_of(
+        st.builds(Interruption, st.sampled_from(MOMENTS), st.booleans(), CLUSTER_EVENTS),
+        st.builds(Interruption, st.sampled_from(MOMENTS), st.booleans(), PROCESS_EVENTS),
+        st.builds(Interruption, st.just(PUT), st.booleans(), _races | _put_faults | PROCESS_EVENTS),
     ),
     max_size=3,
 )
@@ -107,7 +108,6 @@ class Cluster:
         self.nodes = [world.add_node(name) for name in NODES]
         self.volumes = [world.create_volume() for _ in range(VOLUMES)]
         self.orphan = world.create_volume(with_pv=False)
-        self.spare = world.create_volume()
 
     def ghosts(self):
         """By the simulator's own knowledge: our disks that no VolumeAttachment accounts for."""
@@ -149,16 +149,12 @@ class Cluster:
                 self.pod_comes(node.name, self.world.volumes.index(volume))
         self.world.settle()
 
-    def ghosts_are_replaced_by_live_disks(self, name):
-        node = self.world.node(name)
-        for owner, _, slot in self.ghosts():
-            device = node.vm.devices.get(slot)
-            is_idle = not (
-                node.vm.file_locked or node.vm.driver_task or (device and device.mounted)
-            )
-            if owner is node and is_idle:
-                node.vm.remove_disk(slot)
-        self.pod_comes(name, self.world.volumes.index(self.spare))
+    def ghosts_are_replaced_by_live_disks(self):
+        for node, _, slot in self.ghosts():
+            vm, device = node.vm, node.vm.devices.get(slot)
+            if not (vm.file_locked or vm.driver_task or (device and device.mounted)):
+                vm.remove_disk(slot)
+                self.world.pod_comes(node, self.world.create_volume())
         self.world.settle()
 
     def pod_comes(self, name, index):

@@ -1,5 +1,6 @@
 """Takes out each safeguard in turn, in a copy of the tree, and expects a test to fail."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -55,7 +56,8 @@ def first_failure(mutation, tests):
         assert source.count(old) == 1, f"{path} no longer has exactly one {old!r}"
         (copy / path).write_text(source.replace(old, new))
         command = [sys.executable, "-m", "pytest", "-x", "-q", "--tb=no", *tests]
-        output = subprocess.run(command, cwd=copy, capture_output=True, text=True).stdout
+        env = os.environ | {"SEQUENCES": "1000"}
+        output = subprocess.run(command, cwd=copy, env=env, capture_output=True, text=True).stdout
     failure = re.search(r"^FAILED \S+::(\w+)", output, re.MULTILINE)
     return failure and failure[1]
 

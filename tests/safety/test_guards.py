@@ -320,3 +320,21 @@ def test_a_vm_that_two_nodes_claim_is_never_touched(lab):
     )
     lab.remediator().alert("old-name").run(2 * MINUTE)
     assert lab.puts == []
+
+
+def test_an_ignored_name_covers_the_disk_through_any_of_its_pvs_and_after_them(lab, ghost):
+    lab.world.create_volume(pv="rescue", zone="", disk=ghost.volid.partition(":")[2])
+    assert_held(lab, ghost, "ignored", ignore={"volumes": ["rescue"]})
+    for name in ("rescue", ghost.volume.pv):
+        lab.world.kubernetes.erase("persistentvolumes", name)
+    assert_held(lab, ghost, "ignored", ignore={"volumes": [ghost.volume.pv]})
+
+
+@pytest.mark.parametrize("name", ["worker-4", "restore-test"])
+def test_a_copy_of_a_vm_that_cannot_be_read_is_not_taken_for_it(lab, name):
+    world, uuid = lab.load("healthy"), "00000000-0000-4000-8000-000000000000"
+    world.add_node("worker-4", host="pve4", provider_id="", vm_uuid=uuid)
+    world.region().take_offline("pve4")
+    copy = world.region().add_vm(900, name, uuid=uuid)
+    copy.mount(copy.add_disk(world.create_volume().volid))
+    assert lab.remediator().alert("worker-4").run(2 * MINUTE).held == {"unverified_vm": 1}

@@ -194,3 +194,26 @@ def test_a_ledger_of_format_1_opens_whole(lab):
     lab.write_ledger(text)
     lab.remediator().store.update(lambda ledger: ledger.with_storm(2e9))
     assert lab.ledger == json.loads(text) | {"storm_seen_at": 2e9}
+
+
+def test_a_vm_that_keeps_rejecting_neither_starves_the_others_nor_floods_the_record(lab):
+    world = lab.load("crowded-vm")
+    world.vm(201).file_locked = True
+    elsewhere = world.leave_ghost("worker-2")
+    lab.sim.after(lambda *_: lab.clock.sleep(10), method="PUT")
+    lab.remediator().alert("worker-1", "worker-2").run(10 * MINUTE)
+    assert not elsewhere.present
+    assert len(lab.puts) <= 10
+    assert (len(lab.ledger["attempts"]), len(lab.events("GhostDetachRejected"))) == (2, 2)
+
+
+@pytest.mark.parametrize("status", [200, 595])
+def test_a_slow_region_does_not_keep_ghosts_in_a_healthy_one(lab, ghost, status):
+    for number in range(24):
+        lab.world.add_node(f"edge-{number}", region="r2")
+    replica = lab.remediator().alert()
+    slow = lab.sim.regions["r2"]
+    slow.before(lambda _: lab.clock.sleep(1.5), path="/pending")
+    if status != 200:
+        slow.fail(status, path="/pending")
+    assert replica.run(3 * MINUTE).outcomes == {"detached": 1}
