@@ -64,30 +64,35 @@ class Engine:
                 holds[disk] = hold
             elif isinstance(case, Case):
                 cleared.append(case)
+        step = Step(look, holds, [case.disk for case in cleared], None, look.blind_spots(scopes))
         if self._policy.read_only:
-            return Step(look, holds, [], None, look.blind_spots(scopes))
+            return step
 
         self._tidy(look, ledger)
-        attempt = None
-        turn = or_unknown(self._lease.acquire) if cleared else False
-        if isinstance(turn, Unknown):
-            holds |= {case.disk: Hold(Reason.UNKNOWN, turn.cause) for case in cleared}
-            cleared = []
-        elif turn:
-            case = cleared.pop(0)
-            result = self._detach(case, scopes)
-            if isinstance(result, Hold):
-                holds[case.disk] = result
-            else:
-                attempt = result
-            # This ghost is confirmed anew before it is tried again. So are all those of a VM that
-            # rejected it, which has no back-off and could otherwise keep other VMs from their turn.
-            is_busy = attempt and attempt.outcome is Outcome.REJECTED
-            same_vm = [disk for disk in look.cases if disk.vm == case.disk.vm]
-            self._watch.restart_waits(same_vm if is_busy else [case.disk])
-        self.announcer.holding(holds)
+        if cleared:
+            step = self._take_turn(step, cleared[0], scopes)
+        self.announcer.holding(step.holds)
         self.announcer.flush()
-        return Step(look, holds, [case.disk for case in cleared], attempt, look.blind_spots(scopes))
+        return step
+
+    def _take_turn(self, step: Step, case: Case, scopes: Sequence[Scope]) -> Step:
+        has_lease = or_unknown(self._lease.acquire)
+        if isinstance(has_lease, Unknown):
+            held = dict.fromkeys(step.waiting, Hold(Reason.UNKNOWN, has_lease.cause))
+            return replace(step, holds={**step.holds, **held}, waiting=[])
+        if not has_lease:
+            return step
+
+        result = self._detach(case, scopes)
+        # This ghost is confirmed anew before it is tried again. So are all those of a VM that
+        # rejected it, which has no back-off and could otherwise keep other VMs from their turn.
+        is_busy = isinstance(result, Attempt) and result.outcome is Outcome.REJECTED
+        same_vm = [disk for disk in step.look.cases if disk.vm == case.disk.vm]
+        self._watch.restart_waits(same_vm if is_busy else [case.disk])
+        step = replace(step, waiting=step.waiting[1:])
+        if isinstance(result, Hold):
+            return replace(step, holds={**step.holds, case.disk: result})
+        return replace(step, attempt=result)
 
     def _detach(self, case: Case, scopes: Sequence[Scope]) -> Attempt | Hold | None:
         disk = case.disk

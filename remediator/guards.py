@@ -33,8 +33,8 @@ class Reason(StrEnum):
     VM_PROTECTED = auto()
     VM_STOPPED = auto()
     HOTPLUG_DISABLED = auto()
-    UNCONFIRMED = auto()
     BACKOFF = auto()
+    UNCONFIRMED = auto()
     BUDGET = auto()
     DRY_RUN = auto()
 
@@ -162,13 +162,6 @@ def hotplug_disabled(case: Case) -> str | None:
     return None if case.vm.config.hotplugs_disks else "the VM's hotplug option lacks `disk`"
 
 
-def unconfirmed(case: Case) -> str | None:
-    """One look can catch an ordinary detach half-way, or a controller that is catching up."""
-    if case.sighting.watched_for < case.wait:
-        return f"it must stay a ghost for {format_duration(case.wait)}"
-    return None
-
-
 def backoff(case: Case) -> str | None:
     """Unplugs that are repeated into a wedged VM make it worse."""
     for entry in case.ledger.active_backoffs(case.now):
@@ -176,6 +169,13 @@ def backoff(case: Case) -> str | None:
             return f"the VM's last attempt did not succeed; next try after {rfc3339(entry.until)}"
     if case.fences:
         return f"another attempt's fence stands, until {rfc3339(case.fences[0].expires_at)} at most"
+    return None
+
+
+def unconfirmed(case: Case) -> str | None:
+    """One look can catch an ordinary detach half-way, or a controller that is catching up."""
+    if case.sighting.watched_for < case.wait:
+        return f"it must stay a ghost for {format_duration(case.wait)}"
     return None
 
 
@@ -209,8 +209,8 @@ GUARDS: tuple[Callable[[Case], str | None], ...] = (
     vm_protected,
     vm_stopped,
     hotplug_disabled,
-    unconfirmed,
     backoff,
+    unconfirmed,
     budget,
     dry_run,
 )

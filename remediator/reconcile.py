@@ -42,7 +42,7 @@ def reconcile(
     ledger = or_unknown(engine.store.read)
     step = engine.step([scope], ledger)
     report = step.look.report
-    unread = [failure.cause for failure in [ledger] if isinstance(failure, Unknown)]
+    unread = [ledger.cause] if isinstance(ledger, Unknown) else []
     if blind_spot := step.blind_spots.get(scope):
         unread += report.unread or [blind_spot.cause]
     results: dict[Disk, Attempt | Hold] = dict.fromkeys(step.look.cases, _NO_TURN)
