@@ -140,6 +140,7 @@ REFUSED = [
     ("a: " + "[" * 5000, "nested"),
     ("a: &a [*a]", "nested"),
     (CLUSTER.encode() + b"# caf\xe9", "not UTF-8"),
+    (FULL.replace("dry_run: ", "dry_run:\u00a0"), "line 9: has a non-breaking space"),
     (CLUSTER + "\0", "control characters"),
 ]
 
