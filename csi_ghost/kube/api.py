@@ -128,6 +128,11 @@ class Kube:
             status, data = retrying_reads(method, send)
         except (urllib3.exceptions.HTTPError, config.ConfigException, OSError) as error:
             raise ApiError(f"Kubernetes: {describe_fault(error, self._timeout)}") from None
+        except ValueError:
+            # Its message would quote the header, token and all.
+            raise ApiError(
+                "Kubernetes: the token is not valid in a header. Fix: remove any line break from it"
+            ) from None
         except client.ApiException as error:
             raise ApiError(f"Kubernetes: {one_line(str(error.reason))}") from None
         if status not in (200, 201, 202):
@@ -166,7 +171,8 @@ def _refusal(right: Right, status: int, data: bytes) -> ApiError:
 
 def _configuration(kubeconfig: Path | None) -> client.Configuration:
     configuration = client.Configuration()
-    in_cluster = kubeconfig is None and "KUBERNETES_SERVICE_HOST" in os.environ
+    has_account = Path(config.incluster_config.SERVICE_TOKEN_FILENAME).exists()
+    in_cluster = kubeconfig is None and has_account and "KUBERNETES_SERVICE_HOST" in os.environ
     source = str(kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config")
     try:
         if in_cluster:
