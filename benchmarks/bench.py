@@ -24,8 +24,7 @@ from tests.e2e.stack.process import run
 
 _SCRAPED_AT = 100
 _MEGABYTES = {100: 110, 1000: 200}
-# Every 2 minutes, at a refresh every 15 s.
-_STATUS_SHARE = 1 / 8
+_STATUS_PERIOD = 120
 _CALLS_PER_CONNECTION = 100
 
 
@@ -117,7 +116,7 @@ def _refresh_verdicts(vms: int, size: Size) -> Iterator[Verdict]:
 
 def _calls_verdict(measure: str, vms: int, load: Load) -> Verdict:
     """Each VM with a finding is read a second time, and timers may add one status."""
-    allowed = 1 + vms + GHOSTS + math.ceil(vms * _STATUS_SHARE) + 1
+    allowed = 1 + vms + GHOSTS + math.ceil(vms * load.after / _STATUS_PERIOD) + 1
     figure = (
         f"{load.calls}: {load.listings} listing, {load.configs} configs, {load.statuses} statuses"
     )

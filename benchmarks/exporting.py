@@ -6,12 +6,14 @@ import statistics
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime
 
 import aiohttp
 
 from benchmarks.fleet import GHOSTS, Fleet
 from benchmarks.vitals import peak_megabytes
 from benchmarks.yardsticks import download_lists, proxmox_floor, timed
+from tests.e2e.stack.kube_api import Json
 from tests.e2e.stack.server import Server
 
 SCRAPERS = 20
@@ -21,8 +23,9 @@ _SCRAPE_FOR = 3
 
 @dataclass(frozen=True)
 class Load:
-    """What one refresh asked of Proxmox."""
+    """What one refresh asked of Proxmox, `after` that many seconds from the one before."""
 
+    after: float
     listings: int
     configs: int
     statuses: int
@@ -60,6 +63,7 @@ class MeasuredExporter(Server):
 
     def steady(self, runs: int) -> Steady:
         """The lists are downloaded between refreshes, so both figures meet the same machine."""
+        self.wait_until(self._refreshes, "the first refresh is logged")
         refreshes, downloads = [], []
         for _ in range(runs):
             refreshes.append(self._next_refresh())
@@ -98,15 +102,20 @@ class MeasuredExporter(Server):
         return Refresh(ended[0], self._load())
 
     def _durations(self) -> list[float]:
+        return [record["seconds"] for record in self._refreshes()]
+
+    def _refreshes(self) -> list[Json]:
         records = map(json.loads, self.log().split("\n")[:-1])
-        return [record["seconds"] for record in records if record["event"] == "refreshed"]
+        return [record for record in records if record["event"] == "refreshed"]
 
     def _ghosts(self) -> Sequence[object]:
         return self.samples("csi_ghost_disk")
 
     def _load(self) -> Load:
         proxmox = self._fleet.proxmox
+        before, latest = self._refreshes()[-2:]
         return Load(
+            after=_started(latest) - _started(before),
             listings=len(proxmox.requests(path="/cluster/resources$")),
             configs=len(proxmox.requests(path="/pending$")),
             statuses=len(proxmox.requests(path="/status/current$")),
@@ -130,3 +139,7 @@ class MeasuredExporter(Server):
         async with aiohttp.ClientSession(raise_for_status=True) as session:
             await asyncio.gather(*(scraper(session) for _ in range(SCRAPERS)))
         return latencies
+
+
+def _started(refresh: Json) -> float:
+    return datetime.fromisoformat(refresh["time"]).timestamp() - float(refresh["seconds"])
