@@ -115,7 +115,8 @@ class Observer:
                 region.read_statuses(vms)
 
         self._wait(self._start(read))
-        return self._diagnose(self._read_cluster())
+        # A fence may be up, so this read takes longer pages: less time, for more memory.
+        return self._diagnose(or_unknown(read_cluster, self.kube, self._pool, page_size=2000))
 
     def close(self) -> None:
         self._pool.shutdown(wait=False, cancel_futures=True)
@@ -142,6 +143,8 @@ class Observer:
             return report
         unplugged = {f.vm for f in report.findings if f.vm and f.kind is Kind.NOT_IN_QEMU}
         self._reread(configs=suspects, statuses=unplugged)
+        if self._listed() == report.snapshot.vms:
+            return report
         return _agreed(report, self._diagnose(report.snapshot.cluster))
 
     def _failed_statuses(self) -> set[VmId]:

@@ -20,7 +20,7 @@ from csi_ghost.text import one_line
 
 T = TypeVar("T")
 
-_PAGE_SIZE = 500
+PAGE_SIZE = 500
 _LIST_DEADLINE = 30
 _CONNECTIONS = 8
 _REVIEWS = Resource("authorization.k8s.io", "selfsubjectaccessreviews")
@@ -56,10 +56,12 @@ class Kube:
         self._timeout = settings.timeout
         self._client = client.ApiClient(_configuration(settings.kubeconfig))
 
-    def list(self, resource: Resource, shape: type[Page[T]], **query: str) -> Iterator[T]:
+    def list(
+        self, resource: Resource, shape: type[Page[T]], page_size: int = PAGE_SIZE, **query: str
+    ) -> Iterator[T]:
         """A consistent list. One that fails part-way raises, so it cannot pass for a short one."""
         deadline = time.monotonic() + _LIST_DEADLINE
-        query.setdefault("limit", str(_PAGE_SIZE))
+        query["limit"] = str(page_size)
         while True:
             page = decode(self._call(Right("list", resource), query=query), shape)
             yield from page.items

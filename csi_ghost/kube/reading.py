@@ -9,7 +9,7 @@ from sys import intern
 from msgspec.structs import replace
 
 from csi_ghost.kube import wire
-from csi_ghost.kube.api import Kube, Page
+from csi_ghost.kube.api import PAGE_SIZE, Kube, Page
 from csi_ghost.kube.objects import (
     FENCE_ATTACHER,
     FENCE_EXPIRY,
@@ -31,17 +31,21 @@ _REGION_LABELS = ("topology.proxmox.sinextra.dev/region", "topology.kubernetes.i
 _INSTANCE_ID = "proxmox.sinextra.dev/instance-id"
 # For a fence whose expiry cannot be read: longer than any that we write.
 _LONGEST_FENCE = 20 * 60
-# A Node is several times the size of the other objects, and a page is held in memory whole.
-_NODES_PER_PAGE = "100"
+# A page is held in memory whole. A Node is several times the size of a PV, and an attachment less.
+_NODES_PER_PAGE = 100
+_ATTACHMENTS_PER_PAGE = 1000
 
 
 def read_cluster(
-    kube: Kube, pool: Executor, head_start: Future[list[Volume]] | None = None
+    kube: Kube,
+    pool: Executor,
+    head_start: Future[list[Volume]] | None = None,
+    page_size: int | None = None,
 ) -> Cluster:
     """`head_start` is a `read_volumes` that is already under way. PVs are the longest list."""
     listing_nodes = pool.submit(_nodes, kube)
-    listing_volumes = head_start or pool.submit(read_volumes, kube)
-    listed, fences = _attachments(kube)
+    listing_volumes = head_start or pool.submit(read_volumes, kube, page_size or PAGE_SIZE)
+    listed, fences = _attachments(kube, page_size or _ATTACHMENTS_PER_PAGE)
     pvs = listing_volumes.result()
     if head_start and {va.pv for va in listed} - {None, *(pv.name for pv in pvs)}:
         pvs = read_volumes(kube)  # The missing PV may just be newer than the list.
@@ -59,10 +63,10 @@ def read_cluster(
     return Cluster(nodes, volumes, dict(attachments), fences)
 
 
-def read_volumes(kube: Kube) -> list[Volume]:
+def read_volumes(kube: Kube, page_size: int = PAGE_SIZE) -> list[Volume]:
     return [
         Volume(pv.metadata.name, pv.spec.csi.volume_handle, _claim(pv.spec.claim_ref))
-        for pv in kube.list(VOLUMES, Page[wire.Volume])
+        for pv in kube.list(VOLUMES, Page[wire.Volume], page_size)
         if pv.spec.csi and pv.spec.csi.driver == DRIVER
     ]
 
@@ -94,7 +98,7 @@ def _nodes(kube: Kube) -> dict[str, Node]:
     }
     return {
         node.metadata.name: _node(node, drivers.get(node.metadata.name))
-        for node in kube.list(NODES, Page[wire.Node], limit=_NODES_PER_PAGE)
+        for node in kube.list(NODES, Page[wire.Node], _NODES_PER_PAGE)
     }
 
 
@@ -124,10 +128,12 @@ def _claim(ref: wire.ClaimRef | None) -> Claim | None:
     return Claim(intern(ref.namespace), ref.name, ref.uid) if ref and ref.name else None
 
 
-def _attachments(kube: Kube) -> tuple[list[Attachment], list[Fence]]:
+def _attachments(
+    kube: Kube, page_size: int = _ATTACHMENTS_PER_PAGE
+) -> tuple[list[Attachment], list[Fence]]:
     """Converted page by page, as the wire objects are several times the size."""
     attachments, fences = [], []
-    for item in kube.list(ATTACHMENTS, Page[wire.Attachment]):
+    for item in kube.list(ATTACHMENTS, Page[wire.Attachment], page_size):
         if item.spec.attacher == DRIVER:
             attachments.append(_attachment(item))
         elif item.spec.attacher == FENCE_ATTACHER:
