@@ -62,10 +62,6 @@ class Endpoint(Hooks):
     def url(self) -> str:
         return f"https://{self.address}{'/api2/json' if self.api == 'proxmox' else ''}"
 
-    @property
-    def open_connections(self) -> int:
-        return len(self._listener or ())
-
     def start(self) -> None:
         """Listen, on the same port as before if this is a restart."""
         if self._listener is None:

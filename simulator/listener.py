@@ -71,9 +71,6 @@ class Listener:
         self._acceptor = threading.Thread(target=self._accept, name="simulator", daemon=True)
         self._acceptor.start()
 
-    def __len__(self) -> int:
-        return len(self._threads)
-
     def cut_connections(self) -> list[threading.Thread]:
         with self._mutex:
             for connection in self._threads:

@@ -45,16 +45,6 @@ class KubeApi:
             maxsize=8,
         )
 
-    @classmethod
-    def from_kubeconfig(cls, path: Path) -> Self:
-        config = yaml.safe_load(path.read_text())
-        cluster = config["clusters"][0]["cluster"]
-        if "certificate-authority-data" in cluster:
-            ca_pem = base64.b64decode(cluster["certificate-authority-data"]).decode()
-        else:
-            ca_pem = (path.parent / cluster["certificate-authority"]).read_text()
-        return cls(cluster["server"], ca_pem, config["users"][0]["user"]["token"])
-
     def with_token(self, token: str) -> Self:
         return type(self)(self.url, self.ca_pem, token)
 
