@@ -33,6 +33,10 @@ class Step(Struct, frozen=True):
     attempt: Attempt | None
     blind_spots: Mapping[Scope, Unknown]
 
+    def finished(self, scopes: Sequence[Scope]) -> set[Scope]:
+        """Those of the step's scopes that it proved to have no ghost."""
+        return self.look.without_ghosts(scopes) - self.blind_spots.keys()
+
 
 class Engine:
     def __init__(

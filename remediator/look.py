@@ -43,8 +43,8 @@ class Look(Struct, frozen=True):
     def blind_spot(self, scope: Scope) -> Unknown | None:
         return self.blind_spots([scope]).get(scope)
 
-    def finished(self, scopes: Sequence[Scope]) -> set[Scope]:
-        """The scopes that this look proves to have no ghost."""
+    def without_ghosts(self, scopes: Sequence[Scope]) -> set[Scope]:
+        """The scopes in which it saw no ghost, blind spots included."""
         ghosts = self.report.ghosts
         by_volume = {str(ghost.volume): ghost for ghost in ghosts}
 
@@ -52,4 +52,4 @@ class Look(Struct, frozen=True):
             likeliest = by_volume.get(scope.volume or "")
             return bool(likeliest and scope.covers(likeliest)) or any(map(scope.covers, ghosts))
 
-        return {scope for scope in scopes if not has_ghost(scope)} - self.blind_spots(scopes).keys()
+        return {scope for scope in scopes if not has_ghost(scope)}

@@ -73,7 +73,7 @@ class Worker:
     def _write_back(self, step: Step, ledger: Ledger) -> Ledger | Unknown:
         """Retire finished requests and publish holds, if there is anything new to say."""
         now = self._clock.now()
-        finished = step.look.finished([request.scope for request in self._requests])
+        finished = step.finished([request.scope for request in self._requests])
         done = {request for request in self._requests if request.scope in finished}
         holds = [HeldDisk(disk, h.reason, h.detail, now) for disk, h in step.holds.items()]
         # Compared with our own last word, or two replicas that disagree would write in turns.
