@@ -2,8 +2,12 @@
 
 import difflib
 
+from csi_ghost.kube.api import Kube
 from csi_ghost.kube.objects import Cluster
 from csi_ghost.permissions import LEDGER_NAME
+from ghostctl.terminal import warn
+from remediator.ledger import Ledger
+from remediator.store import LedgerStore
 
 
 def unknown_node(name: str, cluster: Cluster) -> str | None:
@@ -19,6 +23,13 @@ def no_ledger(namespace: str) -> str:
         f"namespace {namespace} has no ledger (ConfigMap {LEDGER_NAME}). If a remediator runs "
         "in another namespace, name that with --namespace, or its cap and pauses are not shared."
     )
+
+
+def read_ledger_or_warn(kube: Kube) -> Ledger:
+    ledger = LedgerStore(kube).find()
+    if ledger is None:
+        warn(no_ledger(kube.namespace))
+    return ledger or Ledger()
 
 
 def unknown_volume(name: str) -> str:

@@ -13,7 +13,7 @@ from csi_ghost.kube.api import Kube
 from csi_ghost.kube.reading import read_cluster
 from csi_ghost.settings import Settings
 from ghostctl.exits import Exit
-from ghostctl.lookup import no_ledger, unknown_node, unknown_volume
+from ghostctl.lookup import read_ledger_or_warn, unknown_node, unknown_volume
 from ghostctl.terminal import Terminal, warn
 from remediator.ledger import MAX_PAUSES, Ledger, Pause
 from remediator.scope import Scope
@@ -43,10 +43,8 @@ def pause(
                 raise SettingsError(f"there are {MAX_PAUSES} pauses already; resume some first")
             return ledger
 
-        store = LedgerStore(kube)
-        if store.find() is None:
-            warn(no_ledger(kube.namespace))
-        ledger = store.update(add)
+        read_ledger_or_warn(kube)
+        ledger = LedgerStore(kube).update(add)
     for new in pauses:
         Terminal().paragraph(f"Paused, in namespace {kube.namespace}: {describe_pause(new, now)}")
     if any(attempt.outcome is None for attempt in ledger.attempts):
@@ -60,13 +58,9 @@ def resume(settings: Settings, node: str | None, volume: str | None, every: bool
     now, typed, terminal = SystemClock().now(), Scope(k8s_node=node, volume=volume), Terminal()
     with closing(Kube(settings.kubernetes)) as kube:
         scopes = {typed, *_scopes(kube, node, volume)}
-        store = LedgerStore(kube)
-        ledger = store.find()
-        if ledger is None:
-            warn(no_ledger(kube.namespace))
-            ledger = Ledger()
+        ledger = read_ledger_or_warn(kube)
         if ended := [p for p in ledger.active_pauses(now) if every or p.scope in scopes]:
-            ledger = store.update(lambda current: current.without_pauses(ended))
+            ledger = LedgerStore(kube).update(lambda current: current.without_pauses(ended))
     for gone in ended:
         terminal.paragraph(f"Ended the pause of {gone.scope}, by {gone.by}: {gone.reason}")
     if not ended:

@@ -20,7 +20,7 @@ from csi_ghost.settings import Settings
 from csi_ghost.settings.environment import variable
 from csi_ghost.text import counted
 from ghostctl.exits import Exit
-from ghostctl.lookup import no_ledger, unknown_node, unknown_volume
+from ghostctl.lookup import read_ledger_or_warn, unknown_node, unknown_volume
 from ghostctl.push import push_results
 from ghostctl.terminal import Terminal, warn
 from remediator.case import Policy
@@ -54,8 +54,7 @@ def run(
 
     with Observer(settings, clock) as observer:
         engine = Engine(observer, Policy(rules, ignore_storm, read_only=not is_live), clock)
-        if or_unknown(engine.store.find) is None:
-            warn(no_ledger(settings.kubernetes.namespace))
+        or_unknown(read_ledger_or_warn, observer.kube)  # The engine reports an unreadable one.
         with _progress() as on_wait, _interruption() as stop:
             result = reconcile(engine, scope, clock, on_wait, stop.is_set)
 

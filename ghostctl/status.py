@@ -14,22 +14,18 @@ from csi_ghost.kube.reading import read_fences
 from csi_ghost.settings import RemediatorSettings, Settings
 from csi_ghost.text import counted
 from ghostctl.exits import Exit
-from ghostctl.lookup import no_ledger
+from ghostctl.lookup import read_ledger_or_warn
 from ghostctl.pauses import describe_pause
-from ghostctl.terminal import Terminal, warn
+from ghostctl.terminal import Terminal
 from remediator.guards import CALM_AFTER
 from remediator.ledger import Attempt, Disk, HeldDisk, Ledger, Outcome
-from remediator.store import LedgerStore
 
 
 def run(settings: Settings, *, as_json: bool) -> Exit:
     with closing(Kube(settings.kubernetes)) as kube:
         # Fences first: they block pods, so they must show even if the ledger is corrupt.
         fences = read_fences(kube)
-        ledger = or_unknown(LedgerStore(kube).find)
-    if ledger is None:
-        warn(no_ledger(settings.kubernetes.namespace))
-        ledger = Ledger()
+        ledger = or_unknown(read_ledger_or_warn, kube)
     now = SystemClock().now()
     if as_json:
         Terminal().json(_as_json(ledger, fences, settings.remediator, now))
