@@ -3,22 +3,7 @@
 import json
 from collections.abc import Iterable, Mapping
 
-from simulator import Disk
-
 _ABOUT = "The disk takes a slot of the node's VM, but Kubernetes has no VolumeAttachment for it."
-
-
-def labels_of(disk: Disk) -> dict[str, str]:
-    return {
-        "pve_cluster": disk.vm.region,
-        "vmid": str(disk.vm.vmid),
-        "k8s_node": disk.node.name,
-        "slot": disk.slot,
-        "volume": disk.volid,
-        "pv": disk.volume.pv,
-        "claim_namespace": disk.volume.namespace,
-        "claim": disk.volume.claim,
-    }
 
 
 def notification(firing: Iterable[Mapping[str, str]]) -> bytes:

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from datetime import datetime
 from itertools import cycle, islice
 
-from benchmarks.alerts import labels_of, notification
+from benchmarks.alerts import notification
 from benchmarks.fleet import LATENCY, NAMESPACE, Fleet
 from benchmarks.yardsticks import timed
 from simulator import Disk
 from tests.e2e.stack.kube_api import Json, namespaced
+from tests.e2e.stack.monitoring import labels_of
 from tests.e2e.stack.services import Remediator
 
 ALERTS = 1000

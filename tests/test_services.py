@@ -3,7 +3,6 @@
 import json
 import subprocess
 import sys
-import time
 from contextlib import contextmanager
 
 import pytest
@@ -11,6 +10,7 @@ import requests
 import trustme
 
 from csi_ghost import __version__
+from tests.e2e.stack.waiting import eventually
 
 both = pytest.mark.parametrize("service", ["exporter", "remediator"])
 
@@ -30,14 +30,6 @@ def running(service, config):
             process.kill()
 
 
-def eventually(condition):
-    for _ in range(300):
-        if condition():
-            return
-        time.sleep(0.1)
-    raise AssertionError("it never happened")
-
-
 @both
 def test_it_serves_over_tls_gets_ready_and_stops_cleanly(lab, service):
     lab.load("healthy")
@@ -45,7 +37,7 @@ def test_it_serves_over_tls_gets_ready_and_stops_cleanly(lab, service):
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pair)
     config = lab.config(web={"tls_cert_file": str(pair), "tls_key_file": str(pair)})
     with running(service, config) as (process, address), authority.cert_pem.tempfile() as ca:
-        eventually(lambda: requests.get(f"https://{address}/-/ready", verify=ca).ok)
+        eventually(lambda: requests.get(f"https://{address}/-/ready", verify=ca).ok, "it is ready")
         assert requests.get(f"https://{address}/-/healthy", verify=ca).ok
         assert __version__ in requests.get(f"https://{address}/metrics", verify=ca).text
         process.terminate()

@@ -12,12 +12,12 @@ from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample
 from urllib3.exceptions import HTTPError
 
-from benchmarks.alerts import labels_of, notification
+from benchmarks.alerts import notification
 from benchmarks.soak.churn import REGIONS, Churn, Role
 from benchmarks.soak.kubernetes import Kubernetes
 from simulator import DETACH_TOKEN, Disk, Simulator, World
 from tests.e2e.stack.kube_api import ApiError
-from tests.e2e.stack.monitoring import write_yaml
+from tests.e2e.stack.monitoring import labels_of, write_yaml
 from tests.e2e.stack.server import Server
 from tests.e2e.stack.services import Exporter, Remediator
 

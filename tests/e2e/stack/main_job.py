@@ -25,7 +25,7 @@ import yaml
 
 from simulator import Disk
 from tests.e2e.stack.kube_api import Json
-from tests.e2e.stack.monitoring import Alertmanager, Prometheus, hurried, write_yaml
+from tests.e2e.stack.monitoring import Alertmanager, Prometheus, hurried, labels_of, write_yaml
 from tests.e2e.stack.process import ROOT, run
 from tests.e2e.stack.services import Exporter, Remediator
 from tests.e2e.stack.site import Site
@@ -56,7 +56,7 @@ def play_main_job(
         attachments = [site.attachment(disk) for disk in live]
 
         _fail_to_unplug(site, doomed)
-        labels = _labels(doomed)
+        labels = labels_of(doomed)
         assert eventually(exporter.ghosts, "the exporter shows the ghost") == [labels]
         _check_metrics(exporter)
         (alert,) = eventually(lambda: prometheus.firing(ALERT), "Prometheus fires the alert")
@@ -116,19 +116,6 @@ def _fail_to_unplug(site: Site, disk: Disk) -> None:
     disk.vm.unplug_fault = None
     assert disk.slot in disk.vm.devices, "QEMU still holds the disk"
     assert disk.slot not in disk.vm.default_view(), "the driver can no longer see it"
-
-
-def _labels(ghost: Disk) -> dict[str, str]:
-    return {
-        "pve_cluster": ghost.vm.region,
-        "vmid": str(ghost.vm.vmid),
-        "k8s_node": ghost.node.name,
-        "slot": ghost.slot,
-        "volume": ghost.volid,
-        "pv": ghost.volume.pv,
-        "claim_namespace": ghost.volume.namespace,
-        "claim": ghost.volume.claim,
-    }
 
 
 def _check_metrics(service: Exporter | Remediator) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 import yaml
 
+from simulator import Disk
 from tests.e2e.stack.server import Server
 
 TIMERS = {"for", "keep_firing_for", "interval", "group_wait", "group_interval"}
@@ -21,6 +22,19 @@ def hurried(document: Any) -> Any:
     if isinstance(document, list):
         return [hurried(value) for value in document]
     return document
+
+
+def labels_of(disk: Disk) -> dict[str, str]:
+    return {
+        "pve_cluster": disk.vm.region,
+        "vmid": str(disk.vm.vmid),
+        "k8s_node": disk.node.name,
+        "slot": disk.slot,
+        "volume": disk.volid,
+        "pv": disk.volume.pv,
+        "claim_namespace": disk.volume.namespace,
+        "claim": disk.volume.claim,
+    }
 
 
 def write_yaml(path: Path, document: Any) -> Path:
