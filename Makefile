@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint e2e test-long mutants bench soak generate
+.PHONY: demo test lint e2e conformance test-long mutants bench soak generate
 
 demo: .venv/ready
 	$(BIN)/ghostctl demo
@@ -18,6 +18,9 @@ lint: .venv/ready
 e2e: .venv/ready
 	tests/e2e/install.sh
 	$(BIN)/pytest tests/e2e
+
+conformance: .venv/ready
+	$(BIN)/python -m tests.conformance $(ARGS)
 
 test-long: .venv/ready
 	SEQUENCES=10000 $(BIN)/pytest -n 2 -rP tests/safety/test_state_machine.py

@@ -2,8 +2,8 @@ apiVersion: v2
 name: csi-ghost
 description: Finds and safely detaches the disks that proxmox-csi-plugin leaves behind in Proxmox VMs
 type: application
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.2.0
+appVersion: 0.2.0
 keywords: [proxmox, csi, prometheus, alertmanager]
 annotations:
   artifacthub.io/license: Apache-2.0
