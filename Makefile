@@ -14,6 +14,7 @@ lint: .venv/ready
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python -m tests.released
 
 e2e: .venv/ready
 	tests/e2e/install.sh
