@@ -18,6 +18,8 @@ class Kind(StrEnum):
     HALF_ATTACHED = "half_attached"
     NOT_IN_QEMU = "not_in_qemu"
     IN_USE_WITHOUT_ATTACHMENT = "in_use_without_attachment"
+    DAMAGED_SLOT = "damaged_slot"
+    NO_FREE_SLOTS = "no_free_slots"
     GHOST = "ghost"
     STUCK_ATTACHING = "stuck_attaching"
     STUCK_DETACHING = "stuck_detaching"
@@ -27,6 +29,44 @@ class Kind(StrEnum):
     UNMAPPED_NODE = "unmapped_node"
     LIMIT_EXCEEDS_SLOTS = "limit_exceeds_slots"
     STALE_FENCE = "stale_fence"
+    QUARANTINED_SLOT = "quarantined_slot"
+
+
+class Damage(StrEnum):
+    """What a failed unplug left in a slot."""
+
+    # A block node, which fails every attach.
+    LEAK = "leak"
+    # A controller whose eject may be outstanding, and would take the next disk with it.
+    EJECT = "eject"
+    # Either of them. QEMU has lost the disk, and without the monitor no more can be told.
+    UNSEEN = "unseen"
+
+
+class Cause(StrEnum):
+    """How a finding came about, where its kind has several ways and the advice differs.
+
+    That of a `damaged_slot` is its `Damage`.
+    """
+
+    # ghost, missing_disk
+    PENDING_DELETE = "pending_delete"
+    # ghost
+    PENDING_ADD = "pending_add"
+    # missing_disk
+    ABSENT = "absent"
+    QUARANTINED = "quarantined"
+    # slot_conflict
+    PENDING_REPLACEMENT = "pending_replacement"
+    OTHER_VOLUME = "other_volume"
+    # slot_conflict, duplicate_slot
+    NOT_CSI = "not_csi"
+    # unresolved_attachment
+    NODE_GONE = "node_gone"
+    PV_GONE = "pv_gone"
+    # quarantined_slot, if the monitor tells
+    LEAKING = "leaking"
+    CURED = "cured"
 
 
 STORM_WARNING = (
@@ -55,6 +95,18 @@ ADVICE = {
     Kind.IN_USE_WITHOUT_ATTACHMENT: (
         "Do not detach it: it may be mounted. Check that kube-controller-manager and the node's "
         "kubelet are running; the controller recreates the VolumeAttachment."
+    ),
+    Kind.DAMAGED_SLOT: (
+        "The next disk in this slot may fail to attach or be ejected. Do not delete its entry. "
+        "Cordon and drain the node, then stop and start its VM; a reset is not enough."
+    ),
+    Kind.NO_FREE_SLOTS: (
+        "No further disk can attach. Detach the node's ghosts if it has any; otherwise cordon it "
+        "and move the waiting pods."
+    ),
+    Kind.QUARANTINED_SLOT: (
+        "A placeholder keeps the driver away from this slot. It can go once the VM has been "
+        "stopped and started."
     ),
     Kind.GHOST: (
         "`ghostctl reconcile` shows whether it is safe to detach, and with --apply detaches it. "
@@ -106,6 +158,14 @@ class Finding(Struct, frozen=True):
     pvs: Sequence[Volume] = ()
     # Of the VolumeAttachment that it rests on. A later one for the same volume is another story.
     attachment_uid: str = ""
+    # The name of the VolumeAttachment that it is about.
+    attachment: str | None = None
+    # "namespace/name" of the node's pods that it hits. Empty too where pods could not be listed.
+    pods: Sequence[str] = ()
+    # A `Cause` or a `Damage`, or empty.
+    cause: str = ""
+    # Listed under `remediator.ignore`.
+    is_ignored: bool = False
 
     @property
     def subject(self) -> tuple[object, ...]:

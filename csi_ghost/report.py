@@ -7,13 +7,14 @@ from itertools import groupby
 from msgspec import Struct
 
 from csi_ghost.errors import Unknown
+from csi_ghost.findings import Damage as Damage
 from csi_ghost.findings import Finding, Kind
 from csi_ghost.kube.objects import Attachment, Cluster, Node
-from csi_ghost.proxmox.vms import Vm, VmConfig, VmId, VmStatus
+from csi_ghost.proxmox.vms import Mounts, QemuView, Vm, VmConfig, VmId, VmStatus
 from csi_ghost.snapshot import Snapshot
 from csi_ghost.volumes import DRIVER_SLOTS, Slot
 
-_GHOSTS_BELIEVED = 5
+_UNATTACHED = (Kind.GHOST, Kind.IN_USE_WITHOUT_ATTACHMENT)
 
 
 class NodeVm(Struct, frozen=True):
@@ -26,6 +27,11 @@ class NodeVm(Struct, frozen=True):
     status: VmStatus | Unknown | None
     attachments: Sequence[Attachment]
     csi_slots: frozenset[Slot]
+    monitor: QemuView | Unknown | None = None
+    mounts: Mounts | Unknown | None = None
+    read_at: float | None = None
+    # Quarantined slots too, for as long as they leak.
+    damage: Mapping[Slot, Damage] = {}
 
     @property
     def free_slots(self) -> int:
@@ -33,10 +39,20 @@ class NodeVm(Struct, frozen=True):
 
     @property
     def qemu_responsive(self) -> bool | None:
-        """None where there is nothing to tell: the VM is stopped, or has not been asked yet."""
-        if isinstance(self.status, VmStatus):
-            return self.status.writes is not None if self.status.is_running else None
-        return None if self.status is None else False
+        """None where there is nothing to tell: the VM is stopped, or its status is not known."""
+        if isinstance(self.status, VmStatus) and self.status.is_running:
+            return self.status.writes is not None
+        return None
+
+    @property
+    def unseen(self) -> str | None:
+        """Why its disks could not be compared with QEMU's, though its status was read."""
+        if self.qemu_responsive is False:
+            return "QEMU does not answer, so the disks that it holds are unknown"
+        if isinstance(self.status, VmStatus) and not self.status.is_running:
+            unready = "" if self.node.is_ready else " and its Node is not Ready"
+            return f"the VM is {self.status.state}{unready}, so no pod there has its disk"
+        return None
 
 
 class BlindVm(Struct, frozen=True):
@@ -69,11 +85,18 @@ class Report(Struct, frozen=True):
 
     @property
     def is_storm(self) -> bool:
-        """Tells Kubernetes having lost its memory from a handful of failed detaches."""
-        ghosts, cluster = len(self.ghosts), self.snapshot.cluster
-        csi_disks = sum(len(vm.csi_slots) for vm in self.vms)
-        has_no_pvs = isinstance(cluster, Cluster) and not cluster.volumes
-        return ghosts > max(_GHOSTS_BELIEVED, csi_disks / 2) or (has_no_pvs and ghosts > 1)
+        """Tells Kubernetes having lost its memory from a handful of failed detaches.
+
+        The other side of the scale is Kubernetes' alone, which is always read whole. So a VM that
+        cannot be read never turns real ghosts into a storm.
+        """
+        cluster = self.snapshot.cluster
+        if not isinstance(cluster, Cluster):
+            return False
+        unattached = {
+            (f.vm, f.volume) for f in self.findings if f.kind in _UNATTACHED and not f.is_ignored
+        }
+        return len(unattached) > max(1, sum(map(len, cluster.attachments.values())))
 
     @property
     def node_vms(self) -> dict[VmId, str]:
@@ -110,10 +133,14 @@ class Report(Struct, frozen=True):
         """Everything that could not be read. The report is complete only if this is empty."""
         failures = self.source_failures
         for vm, state in self.snapshot.vms.items():
-            failed = [read for read in (state.config, state.status) if isinstance(read, Unknown)]
+            # Not the agent's, on which no finding rests.
+            reads = (state.config, state.status, state.monitor)
+            failed = [read for read in reads if isinstance(read, Unknown)]
             if failed and not self.snapshot.regions[vm.region]:
                 failures.append(f"{vm}: {failed[0].cause}")
-        return failures
+        return failures + [
+            f"{vm.vm.id} ({vm.node.name}): {why}" for vm in self.vms if (why := vm.unseen)
+        ]
 
     def findings_by_vm(self) -> Mapping[VmId | None, Sequence[Finding]]:
         grouped = defaultdict(list)

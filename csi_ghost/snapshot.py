@@ -6,11 +6,14 @@ from msgspec import Struct
 
 from csi_ghost.errors import Unknown
 from csi_ghost.kube.objects import Cluster
-from csi_ghost.proxmox.vms import Vm, VmConfig, VmId, VmStatus
+from csi_ghost.proxmox.vms import Mounts, QemuView, Vm, VmConfig, VmId, VmStatus
 
 
 class VmState(Struct, frozen=True):
-    """`status` is None until it has been asked for.
+    """`status` is None until it has been asked for. So are `monitor` and `mounts`, which also
+    stay None where they are not permitted or not set up.
+
+    `read_at` is when the config was last read, on the clock of `Snapshot.taken_at`.
 
     `uuid` is None until the config has been read once. It outlives a failed read, so that a VM on
     a dead host stays its node's VM, reported as down.
@@ -20,6 +23,9 @@ class VmState(Struct, frozen=True):
     config: VmConfig | Unknown
     status: VmStatus | Unknown | None = None
     uuid: str | None = None
+    monitor: QemuView | Unknown | None = None
+    mounts: Mounts | Unknown | None = None
+    read_at: float | None = None
 
 
 class Snapshot(Struct, frozen=True):

@@ -8,6 +8,8 @@ from typing import Self
 from msgspec import Struct
 
 DRIVER = "csi.proxmox.sinextra.dev"
+# An empty CD-ROM, which makes the driver take a damaged slot for occupied.
+PLACEHOLDER = "none,media=cdrom,serial=csi-ghost"
 
 _OWNER = re.compile(r"(?:vm|base)-([0-9]{1,9})-(pvc-)?")
 _NAMED_AFTER = re.compile(r"vm-[0-9]+-(pvc-[^.]+)(?:\..*)?")
@@ -84,6 +86,10 @@ class Drive(Struct, frozen=True, gc=False):
     volume: VolumeId | None
     wwn: str
     is_cdrom: bool
+
+    @property
+    def is_placeholder(self) -> bool:
+        return self.is_cdrom and self.file == "none" and "serial=csi-ghost" in self.text.split(",")
 
     @classmethod
     def parse(cls, text: str) -> Self:

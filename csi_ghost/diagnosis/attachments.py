@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from csi_ghost.durations import format_duration
-from csi_ghost.findings import Finding, Kind
+from csi_ghost.findings import Cause, Finding, Kind
 from csi_ghost.kube.objects import Attachment, Cluster
 from csi_ghost.proxmox.vms import VmId
 
@@ -14,19 +14,23 @@ def attachment_findings(
     node: str, vm: VmId | None, cluster: Cluster, now: float
 ) -> Iterator[Finding]:
     for va in cluster.attachments.get(node, ()):
-        for kind, detail in _troubles(va, node in cluster.nodes, now):
-            yield Finding(kind, detail, vm, node, va.slot, va.volume, va.pv)
+        for kind, detail, cause in _troubles(va, node in cluster.nodes, now):
+            yield Finding(
+                kind, detail, vm, node, va.slot, va.volume, va.pv, attachment=va.name, cause=cause
+            )
     for fence in cluster.fences:
         if fence.node == node and fence.expires_at < now:
             detail = f"Fence {fence.name} expired {format_duration(now - fence.expires_at)} ago."
             yield Finding(Kind.STALE_FENCE, detail, vm, node, volume=fence.volume)
 
 
-def _troubles(va: Attachment, node_exists: bool, now: float) -> Iterator[tuple[Kind, str]]:
+def _troubles(va: Attachment, node_exists: bool, now: float) -> Iterator[tuple[Kind, str, str]]:
     if not node_exists:
-        yield Kind.UNRESOLVED_ATTACHMENT, f"VolumeAttachment {va.name} is for a Node that is gone."
+        detail = f"VolumeAttachment {va.name} is for a Node that is gone."
+        yield Kind.UNRESOLVED_ATTACHMENT, detail, Cause.NODE_GONE
     elif va.volume is None:
-        yield Kind.UNRESOLVED_ATTACHMENT, f"VolumeAttachment {va.name} has no PV to name its disk."
+        detail = f"VolumeAttachment {va.name} has no PV to name its disk."
+        yield Kind.UNRESOLVED_ATTACHMENT, detail, Cause.PV_GONE
     if va.is_settled:
         return
     if va.deleted_at is None:
@@ -35,4 +39,4 @@ def _troubles(va: Attachment, node_exists: bool, now: float) -> Iterator[tuple[K
         kind, doing, age = Kind.STUCK_DETACHING, "detaching", now - va.deleted_at
     if age > STUCK_AFTER:
         error = f": {va.error}" if va.error else ", with no error."
-        yield kind, f"It has been {doing} for {format_duration(age)}{error}"
+        yield kind, f"It has been {doing} for {format_duration(age)}{error}", ""

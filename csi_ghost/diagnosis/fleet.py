@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 
+from csi_ghost.diagnosis._slots import damage, slot_findings
 from csi_ghost.diagnosis.attachments import attachment_findings
 from csi_ghost.diagnosis.disks import csi_slots, disk_findings
 from csi_ghost.errors import Unknown
@@ -30,11 +31,16 @@ def diagnose(snapshot: Snapshot, settings: Settings) -> Report:
     placements = place_nodes(cluster.nodes.values(), snapshot, settings)
     vm_of = {name: p.vm for name, p in placements.items() if isinstance(p, Placement) and p.vm}
     judged = list(_judge(placements, snapshot, cluster))
-    vms = [vm for vm in judged if isinstance(vm, NodeVm)]
+    vms, findings = [], []
+    for vm in judged:
+        if isinstance(vm, NodeVm):
+            of_disks = list(disk_findings(vm, cluster))
+            damaged = damage(vm, of_disks)
+            vms.append(replace(vm, damage=damaged) if damaged else vm)
+            findings += [*of_disks, *slot_findings(vms[-1])]
 
     mentioned = {*cluster.attachments, *(fence.node for fence in cluster.fences)}
     skipped = cluster.nodes.keys() - placements.keys()
-    findings = [finding for vm in vms for finding in disk_findings(vm, cluster)]
     for node in mentioned - skipped:
         findings += attachment_findings(node, vm_of.get(node), cluster, snapshot.taken_at)
     findings += _unmapped(placements, cluster)
@@ -46,7 +52,7 @@ def diagnose(snapshot: Snapshot, settings: Settings) -> Report:
         snapshot,
         vms,
         [vm for vm in judged if isinstance(vm, BlindVm)],
-        sorted(_with_context(findings, cluster), key=_reading_order),
+        sorted(_with_context(findings, cluster, settings), key=_reading_order),
     )
 
 
@@ -74,6 +80,9 @@ def _judge(
                     status=state.status,
                     attachments=cluster.attachments.get(name, ()),
                     csi_slots=csi_slots(vm, state.config, cluster),
+                    monitor=state.monitor,
+                    mounts=state.mounts,
+                    read_at=state.read_at,
                 )
 
 
@@ -108,8 +117,11 @@ def _stranded(vm_of: Mapping[str, VmId], snapshot: Snapshot, cluster: Cluster) -
                 yield Finding(Kind.STRANDED, detail, vm, slot=entry.slot, volume=volume)
 
 
-def _with_context(findings: Iterable[Finding], cluster: Cluster) -> Iterator[Finding]:
-    """Add each volume's PV and claim, and where else a ghost is attached."""
+def _with_context(
+    findings: Iterable[Finding], cluster: Cluster, settings: Settings
+) -> Iterator[Finding]:
+    """Add each volume's PV and claim, where else a ghost is attached, and what is ignored."""
+    ignore = settings.remediator.ignore
     findings = list(findings)
     ghosts = {finding.volume for finding in findings if finding.kind is Kind.GHOST}
     elsewhere = defaultdict(list)
@@ -124,6 +136,8 @@ def _with_context(findings: Iterable[Finding], cluster: Cluster) -> Iterator[Fin
         if finding.kind is Kind.GHOST and (nodes := elsewhere.get(finding.volume)):
             also = f"The volume is also attached to {' and '.join(sorted(nodes))}."
             finding = replace(finding, detail=f"{finding.detail} {also}")
+        if finding.node in ignore.nodes or any(map(finding.answers_to, ignore.volumes)):
+            finding = replace(finding, is_ignored=True)
         yield finding
 
 

@@ -1,13 +1,14 @@
 """Decodes Proxmox's replies strictly: what is not the expected JSON is an error, never empty."""
 
 import re
+from sys import intern
 from typing import Generic, TypeVar
 
 import msgspec
 from msgspec import Struct
 
 from csi_ghost.errors import ApiError
-from csi_ghost.proxmox.vms import Entry, Vm, VmConfig, VmId, VmStatus
+from csi_ghost.proxmox.vms import Entry, Mounts, Vm, VmConfig, VmId, VmStatus
 from csi_ghost.volumes import SLOTS, Drive, Slot
 
 T = TypeVar("T")
@@ -47,6 +48,20 @@ class _Status(Struct):
     blockstat: dict[str, _Counters] | None = None
 
 
+class _GuestDisk(Struct):
+    bus_type: str = msgspec.field(name="bus-type", default="")
+    unit: int = -1
+
+
+class _Filesystem(Struct):
+    mountpoint: str
+    disk: list[_GuestDisk] = []
+
+
+class _Filesystems(Struct):
+    result: list[_Filesystem]
+
+
 class Ticket(Struct):
     ticket: str
     csrf: str = msgspec.field(name="CSRFPreventionToken")
@@ -58,6 +73,10 @@ def _decode(body: bytes, shape: type[_Envelope[T]]) -> T:
         return msgspec.json.decode(body, type=shape, strict=False).data
     except (ValueError, RecursionError) as error:
         raise ApiError(f"Proxmox's reply is not the expected JSON ({error})") from None
+
+
+def decode_data(body: bytes, shape: type[T]) -> T:
+    return _decode(body, _Envelope[shape])  # type: ignore[valid-type]
 
 
 def decode_listing(body: bytes, region: str) -> list[Vm]:
@@ -84,6 +103,8 @@ def decode_config(body: bytes) -> VmConfig:
     )
     uuid = re.search(r"(?:^|,)uuid=([^,]+)", current.get("smbios1", ""))
     hotplug = current.get("hotplug", "1")
+    order = re.search(r"(?:^|,)order=([^,]*)", current.get("boot", ""))
+    is_boot_going = any(row.key == "boot" and row.delete for row in rows)
     return VmConfig(
         digest=current["digest"],
         entries={entry.slot: entry for entry in sorted(entries, key=lambda entry: entry.slot)},
@@ -94,6 +115,10 @@ def decode_config(body: bytes) -> VmConfig:
         is_protected=any(view.get("protection", "0") != "0" for view in (current, pending)),
         is_template=current.get("template", "0") != "0",
         hotplugs_disks=hotplug == "1" or "disk" in re.findall(r"\w+", hotplug),
+        boot_order=tuple(re.findall(r"\w+", order[1])) if order else None,
+        pending_boot="" if is_boot_going else pending.get("boot"),
+        scsihw=intern(current.get("scsihw", "lsi")),
+        has_agent=not {"1", "enabled=1"}.isdisjoint(current.get("agent", "").split(",")),
     )
 
 
@@ -117,6 +142,17 @@ def decode_status(body: bytes) -> VmStatus:
         if key in SLOTS
     }
     return VmStatus(state, writes)
+
+
+def decode_mounts(body: bytes) -> Mounts:
+    """On both VirtIO SCSI controllers the unit is the slot, through dm-crypt too."""
+    mounts: dict[Slot, list[str]] = {}
+    for filesystem in _decode(body, _Envelope[_Filesystems]).result:
+        for disk in filesystem.disk:
+            slot = SLOTS.get(f"scsi{disk.unit}")
+            if slot is not None and disk.bus_type == "scsi":
+                mounts.setdefault(slot, []).append(filesystem.mountpoint)
+    return mounts
 
 
 def decode_privileges(body: bytes) -> dict[str, frozenset[str]]:

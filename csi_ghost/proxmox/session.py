@@ -4,6 +4,7 @@ Its own follows redirects and proxy variables with the token attached, has one t
 and writes, logs in outside our TLS settings, and cannot rotate a token or pin a certificate.
 """
 
+import re
 import ssl
 import threading
 import time
@@ -17,6 +18,7 @@ import urllib3
 from csi_ghost.errors import ApiError, SettingsError
 from csi_ghost.network import describe_fault, retrying_reads
 from csi_ghost.permissions import AUDIT, DETACH, missing_privilege
+from csi_ghost.proxmox._monitor import COMMANDS
 from csi_ghost.proxmox.replies import Ticket, decode_refusal, decode_ticket
 from csi_ghost.settings import ClusterSettings, PasswordLogin, TokenLogin
 from csi_ghost.text import one_line
@@ -27,6 +29,7 @@ MAX_CONCURRENT_READS = 3
 WRITE_TIMEOUT = 40
 _TICKET_LIFE = 3600
 _OWN_STATUSES = (400, 403, 500, 501)
+_REFUSED = re.compile(r"Permission check failed \((/[^,]*), ([\w.]+)")
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,8 @@ class Reply:
 
 
 class Session:
-    def __init__(self, cluster: ClusterSettings) -> None:
+    def __init__(self, cluster: ClusterSettings, *, read_only: bool = False) -> None:
+        self._read_only = read_only
         self._cluster = cluster
         self._endpoint = urlsplit(cluster.url).netloc
         self._pool = _connection_pool(cluster)
@@ -58,6 +62,8 @@ class Session:
         params: Mapping[str, str] | None = None,
     ) -> Reply:
         """Return a 200, or raise `ApiError`."""
+        if self._read_only and not _is_read(method, url, data):
+            raise PermissionError(f"this client only reads, and was asked to {method} {url}")
         try:
             headers = self._credentials()
         except (SettingsError, ApiError) as error:
@@ -89,7 +95,7 @@ class Session:
         limits = urllib3.Timeout(connect=self._cluster.timeout, read=timeout)
         try:
             response = retrying_reads(
-                method,
+                "GET" if _is_read(method, url, form) else method,
                 lambda: self._pool.urlopen(
                     method, url, body=body, headers=headers, timeout=limits, redirect=False
                 ),
@@ -108,12 +114,27 @@ class Session:
             keys = "token_id and token_secret" if is_token else "username and password"
             return ApiError(f"Proxmox refused the login (401). Fix: check {keys}", status)
         words = decode_refusal(response.data, reason) if status in _OWN_STATUSES else None
+        if status == 596 and "certificate verify failed" in reason:
+            return ApiError(
+                "the Proxmox hosts distrust each other's certificates, so the call was not passed "
+                "on to the VM's host (596). Fix: run `pvecm updatecerts --force` and `systemctl "
+                "restart pveproxy` on each host, and check that their clocks agree"
+            )
         if words is None:
             return ApiError(f"{self._endpoint} answered {status} {one_line(reason)}")
         if status == 403:
-            privilege = DETACH if method == "PUT" else AUDIT
-            return ApiError(missing_privilege(privilege, self.identity), status)
+            named = _REFUSED.search(words)
+            privilege = named[2] if named else DETACH if method == "PUT" else AUDIT
+            if privilege in (AUDIT, DETACH):
+                return ApiError(missing_privilege(privilege, self.identity), status)
         return ApiError(f"Proxmox answered {status}: {one_line(words)}", status)
+
+
+def _is_read(method: str, url: str, form: Mapping[str, str] | None) -> bool:
+    """The monitor takes even its questions by POST."""
+    if method == "POST" and url.endswith("/monitor"):
+        return dict(form or {}) in [{"command": command} for command in COMMANDS]
+    return method == "GET"
 
 
 def _token_header(login: TokenLogin) -> str:

@@ -1,10 +1,15 @@
 """What we know of a VM."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
 
 from msgspec import Struct
 
+from csi_ghost.volumes import PLACEHOLDER as PLACEHOLDER
 from csi_ghost.volumes import Drive, Slot
+
+# The guest's mount points, by the slot of their disk.
+Mounts: TypeAlias = Mapping[Slot, Sequence[str]]
 
 
 class VmId(Struct, frozen=True, order=True):
@@ -36,9 +41,18 @@ class Entry(Struct, frozen=True, gc=False):
     def drives(self) -> tuple[Drive, ...]:
         return (self.drive, self.replacement) if self.replacement else (self.drive,)
 
+    @property
+    def is_quarantined(self) -> bool:
+        """Our placeholder is what the driver sees here, current or pending."""
+        return (self.replacement or self.drive).is_placeholder
+
 
 class VmConfig(Struct, frozen=True):
-    """The current and the pending config, from a single read."""
+    """The current and the pending config, from a single read.
+
+    `boot_order` is the current `order=`, and None for the legacy form or no `boot` at all.
+    `pending_boot` is the raw pending value, which is empty if the key's removal is pending.
+    """
 
     digest: str
     entries: Mapping[Slot, Entry]
@@ -49,6 +63,10 @@ class VmConfig(Struct, frozen=True):
     is_protected: bool
     is_template: bool
     hotplugs_disks: bool
+    boot_order: tuple[str, ...] | None = None
+    pending_boot: str | None = None
+    scsihw: str = "lsi"
+    has_agent: bool = False
 
 
 class VmStatus(Struct, frozen=True):
@@ -60,3 +78,15 @@ class VmStatus(Struct, frozen=True):
     @property
     def is_running(self) -> bool:
         return self.state == "running"
+
+
+class QemuView(Struct, frozen=True):
+    """What QEMU's monitor shows.
+
+    `attached` has the file that is open in each slot. Of the slots with no disk, those in `leaked`
+    still have a block node, and those in `leftover` a controller.
+    """
+
+    attached: Mapping[Slot, str]
+    leaked: frozenset[Slot]
+    leftover: frozenset[Slot]
