@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import pytest
 from hypothesis import HealthCheck, settings
 
+from csi_ghost.clock import SystemClock
 from csi_ghost.logs import configure_logs
 from ghostctl.main import main
 from simulator import Simulator
@@ -66,3 +67,11 @@ def ghostctl(monkeypatch, capsys):
         return Run(int(stop.value.code or 0), *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def command(lab, ghostctl, monkeypatch):
+    """`ghostctl` on the lab's world, and on its clock: a wait takes no real time."""
+    for name in ("now", "uptime", "sleep"):
+        monkeypatch.setattr(SystemClock, name, staticmethod(getattr(lab.clock, name)))
+    return lambda *arguments, **sections: ghostctl(*arguments, "-c", lab.config(**sections))

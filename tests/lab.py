@@ -1,19 +1,32 @@
 """The real services against the simulator, over real HTTP and on a virtual clock."""
 
+import asyncio
 import json
+import threading
 import time
 
+from aiohttp.test_utils import TestClient, TestServer
 from prometheus_client.parser import text_string_to_metric_families
 
 from csi_ghost.observer import Observer
+from csi_ghost.service import build_app
 from csi_ghost.settings import load_settings
 from exporter.main import Exporter
 from remediator.main import Remediator
 from remediator.scope import Scope
-from simulator import World, scenario
+from simulator import DETACH_TOKEN, World, scenario
 
 MINUTE = 60
+HOUR = 60 * MINUTE
 LEDGER = ("configmaps", "csi-ghost-ledger")
+ACTIONS = ("detach", "reattach", "quarantine", "limit")
+# What the optional rights buy, and the privilege and path of each.
+RIGHTS = {
+    "monitor": ("Sys.Audit", "/vms"),
+    "agent": ("VM.GuestAgent.Audit", "/vms"),
+    "revert": ("Datastore.Audit", "/storage"),
+    "placeholder": ("VM.Config.CDROM", "/vms"),
+}
 
 
 class VirtualClock:
@@ -22,6 +35,7 @@ class VirtualClock:
     def __init__(self):
         self._start = int(time.time())
         self._elapsed = 0.0
+        self._lock = threading.Lock()
 
     def now(self):
         return self._start + self._elapsed
@@ -30,7 +44,19 @@ class VirtualClock:
         return 1000 + self._elapsed
 
     def sleep(self, seconds):
-        self._elapsed += seconds
+        with self._lock:
+            self._elapsed += seconds
+
+
+class SkewedClock:
+    """One process's view of a clock. Its wall time is `skew` seconds out."""
+
+    def __init__(self, clock, skew=0):
+        self.skew = skew
+        self.uptime, self.sleep, self._now = clock.uptime, clock.sleep, clock.now
+
+    def now(self):
+        return self._now() + self.skew
 
 
 class Scrape:
@@ -65,6 +91,16 @@ class Replica:
         scopes = [Scope(k8s_node=node, **labels) for node in nodes or ["worker-1"]]
         self.store.update(lambda ledger: ledger.with_alerts(scopes, (), self._clock.now()))
         return self
+
+    def notify(self, *alerts):
+        """Deliver firing alerts, given by their labels, to the webhook. Returns its status."""
+        firing = [{"status": "firing", "labels": {k: str(v) for k, v in a.items()}} for a in alerts]
+
+        async def deliver():
+            async with TestClient(TestServer(build_app(self.service))) as client:
+                return (await client.post("/webhook", json={"alerts": firing})).status
+
+        return asyncio.run(deliver())
 
     def look(self):
         """One pass. Returns the pause that the service would take after it."""
@@ -128,15 +164,22 @@ class Lab:
         self._open.append(exporter.stop)
         return exporter
 
-    def remediator(self, settings=None, **rules):
+    def grant(self, *rights, token=DETACH_TOKEN):
+        """Add these optional rights, or all of them, to the released token's."""
+        for region in self.world.regions.values():
+            grants = region.accounts[token].grants
+            for privilege, path in (RIGHTS[right] for right in rights or RIGHTS):
+                grants[path] = {*grants.get(path, ()), privilege}
+
+    def remediator(self, settings=None, *, clock=None, **rules):
         live = {"dry_run": False, "allow_unauthenticated": True}
-        replica = Replica(settings or self.settings(remediator=live | rules), self.clock)
+        replica = Replica(settings or self.settings(remediator=live | rules), clock or self.clock)
         self._open.append(replica.service.stop)
         return replica
 
     @property
     def puts(self):
-        return [put for region in self.sim.regions.values() for put in region.writes()]
+        return [put for region in self.sim.regions.values() for put in region.requests("PUT")]
 
     @property
     def ledger(self):
