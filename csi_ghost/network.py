@@ -1,5 +1,6 @@
 """What the two API clients have in common: one retry for reads, and words for network faults."""
 
+import ssl
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -18,6 +19,15 @@ def retrying_reads(method: str, send: Callable[[], T]) -> T:
         if method != "GET":
             raise
         return send()
+
+
+def was_sent(error: Exception) -> bool:
+    """False only if no connection was made, so that the server cannot have seen the request."""
+    if isinstance(error, exceptions.ProxyError):
+        return was_sent(error.original_error)
+    if isinstance(error, exceptions.SSLError):
+        return not any(isinstance(cause, ssl.SSLCertVerificationError) for cause in error.args)
+    return not isinstance(error, exceptions.ConnectTimeoutError)
 
 
 def describe_fault(error: Exception, timeout: float) -> str:

@@ -7,12 +7,26 @@ import shlex
 
 from msgspec import Struct
 
+from csi_ghost.errors import ApiError
+from csi_ghost.volumes import DRIVER
+
 LEDGER_NAME = "csi-ghost-ledger"
 LEASE_NAME = "csi-ghost"
 
 AUDIT = "VM.Audit"
 DETACH = "VM.Config.Disk"
-_ROLES = {AUDIT: ("GhostRead", AUDIT), DETACH: ("GhostDetach", f"{AUDIT},{DETACH}")}
+MONITOR = "Sys.Audit"
+AGENT = "VM.GuestAgent.Audit"
+STORAGE_AUDIT = "Datastore.Audit"
+CDROM = "VM.Config.CDROM"
+_ROLES = {
+    AUDIT: ("GhostRead", AUDIT),
+    DETACH: ("GhostDetach", f"{AUDIT},{DETACH}"),
+    MONITOR: ("GhostMonitor", MONITOR),
+    AGENT: ("GhostAgent", AGENT),
+    STORAGE_AUDIT: ("GhostStorage", STORAGE_AUDIT),
+    CDROM: ("GhostQuarantine", CDROM),
+}
 
 
 class Resource(Struct, frozen=True):
@@ -28,6 +42,8 @@ PODS = Resource("", "pods")
 EVENTS = Resource("", "events")
 CONFIG_MAPS = Resource("", "configmaps")
 VOLUMES = Resource("", "persistentvolumes")
+CLAIMS = Resource("", "persistentvolumeclaims")
+CSI_DRIVERS = Resource("storage.k8s.io", "csidrivers")
 CSI_NODES = Resource("storage.k8s.io", "csinodes")
 ATTACHMENTS = Resource("storage.k8s.io", "volumeattachments")
 LEASES = Resource("coordination.k8s.io", "leases")
@@ -40,17 +56,32 @@ class Right(Struct, frozen=True):
     resource: Resource
     namespace: str = ""
     name: str = ""
+    subresource: str = ""
 
-    def missing(self) -> str:
+    def __str__(self) -> str:
+        return f"{self.verb} {self.resource}" + (f"/{self.subresource}" if self.subresource else "")
+
+    def refusal(self) -> ApiError:
         where = f" in namespace {self.namespace}" if self.namespace else ""
         role = "Role" if self.resource in (CONFIG_MAPS, LEASES) else "ClusterRole"
-        return (
-            f"missing Kubernetes permission: {self.verb} {self.resource}{where}. "
-            f"Fix: add it to this account's {role}, as the Helm chart does"
-        )
+        fix = f"add it to this account's {role}, as the Helm chart does"
+        return ApiError(f"missing Kubernetes permission: {self}{where}", 403, fix=fix)
+
+    def missing(self) -> str:
+        return str(self.refusal())
 
 
 READ_RIGHTS = tuple(Right("list", kind) for kind in (NODES, CSI_NODES, VOLUMES, ATTACHMENTS))
+WATCH_RIGHTS = tuple(Right("watch", right.resource) for right in READ_RIGHTS)
+_ACTION_RIGHTS = {
+    "reattach": (Right("patch", ATTACHMENTS, subresource="status"),),
+    "limit": (Right("patch", CSI_NODES), Right("get", CSI_DRIVERS, name=DRIVER)),
+}
+
+
+def action_rights(action: str) -> tuple[Right, ...]:
+    """What an action needs of Kubernetes beyond `remediator_rights`."""
+    return _ACTION_RIGHTS.get(action, ())
 
 
 def remediator_rights(namespace: str) -> tuple[Right, ...]:
@@ -65,14 +96,25 @@ def remediator_rights(namespace: str) -> tuple[Right, ...]:
     )
 
 
-def missing_privilege(privilege: str, identity: str) -> str:
-    """A token has only the rights that its user has too, so the fix grants both."""
-    role, privileges = _ROLES[privilege]
+def pveum_lines(privilege: str, identity: str) -> list[str]:
+    """A token has only the rights that its user has too, so these grant both."""
+    role, privileges = _ROLES.get(privilege, ("GhostExtra", shlex.quote(privilege)))
+    path = "/storage" if privilege.startswith("Datastore.") else "/vms"
     user, _, token = identity.partition("!")
-    commands = [
-        f"pveum role add {role} --privs {privileges}",
-        f"pveum acl modify /vms --users {shlex.quote(user)} --roles {role}",
+    lines = [
+        f"pveum role add {role} --privs {privileges} 2>/dev/null"
+        f" || pveum role modify {role} --privs {privileges} --append 1",
+        f"pveum acl modify {path} --users {shlex.quote(user)} --roles {role}",
     ]
     if token:
-        commands.append(f"pveum acl modify /vms --tokens {shlex.quote(identity)} --roles {role}")
-    return f"missing Proxmox privilege: {privilege} for {identity}. Fix: {'; '.join(commands)}"
+        lines.append(f"pveum acl modify {path} --tokens {shlex.quote(identity)} --roles {role}")
+    return lines
+
+
+def privilege_refusal(privilege: str, identity: str) -> ApiError:
+    fix = "; ".join(pveum_lines(privilege, identity))
+    return ApiError(f"missing Proxmox privilege: {privilege} for {identity}", 403, fix=fix)
+
+
+def missing_privilege(privilege: str, identity: str) -> str:
+    return str(privilege_refusal(privilege, identity))

@@ -51,7 +51,7 @@ def build_app(service: Service) -> web.Application:
         return web.Response(body=service.metrics(), headers={"Content-Type": _METRICS_TYPE})
 
     async def healthy(_: web.Request) -> web.Response:
-        return _verdict(None if service.loop.is_alive else "the loop is not running", "healthy")
+        return _verdict(service.loop.why_unhealthy(), "healthy")
 
     async def ready(_: web.Request) -> web.Response:
         return _verdict(service.why_unready(), "ready")
@@ -75,6 +75,8 @@ def run(name: str, about: str, port: int, build: Callable[[Settings], Service]) 
     configure_logs(flags.level, flags.format)
     try:
         settings = load_settings(flags.files, os.environ)
+        for warning in settings.warnings:
+            log.warning("setting skipped", cause=warning)
         for cluster in settings.clusters:
             if cluster.insecure:
                 log.warning("Proxmox's certificate is not verified", pve_cluster=cluster.region)

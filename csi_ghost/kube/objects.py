@@ -9,6 +9,8 @@ from csi_ghost.volumes import Slot, VolumeId
 FENCE_ATTACHER = "fence.csi-ghost"
 FENCE_EXPIRY = "fence.csi-ghost/expires-at"
 FENCE_VOLUME = "fence.csi-ghost/volume"
+FENCE_TOKEN = "fence.csi-ghost/token"
+ORIGINAL_LIMIT = "limit.csi-ghost/original-count"
 
 
 class Claim(Struct, frozen=True, gc=False):
@@ -50,6 +52,8 @@ class Attachment(Struct, frozen=True, gc=False):
     created_at: float
     deleted_at: float | None
     error: str
+    resource_version: str = ""
+    has_metadata: bool = False
 
     @property
     def is_settled(self) -> bool:
@@ -65,6 +69,7 @@ class Fence(Struct, frozen=True):
     node: str
     volume: VolumeId | None
     expires_at: float
+    token: str = ""
 
 
 class Node(Struct, frozen=True):
@@ -80,6 +85,9 @@ class Node(Struct, frozen=True):
     volumes_in_use: frozenset[VolumeId]
     driver_node_id: str | None
     attach_limit: int | None
+    is_cordoned: bool = False
+    original_limit: int | None = None  # set while we have lowered `attach_limit`
+    has_csi_node: bool = False
 
 
 class Pod(Struct, frozen=True):
@@ -88,6 +96,12 @@ class Pod(Struct, frozen=True):
     namespace: str
     name: str
     claims: frozenset[str]
+    node: str = ""
+    uid: str = ""
+    has_started: bool = False  # any of its containers, ever
+    is_deleting: bool = False
+    owner: str = ""  # such as StatefulSet/postgres
+    unschedulable: str = ""  # the scheduler's reason
 
     def uses(self, claim: Claim) -> bool:
         return claim.namespace == self.namespace and claim.name in self.claims

@@ -9,11 +9,13 @@ from sys import intern
 from msgspec.structs import replace
 
 from csi_ghost.kube import wire
-from csi_ghost.kube.api import PAGE_SIZE, Kube, Page
+from csi_ghost.kube._reader import PAGE_SIZE, KubeReader, Page
 from csi_ghost.kube.objects import (
     FENCE_ATTACHER,
     FENCE_EXPIRY,
+    FENCE_TOKEN,
     FENCE_VOLUME,
+    ORIGINAL_LIMIT,
     Attachment,
     Claim,
     Cluster,
@@ -37,7 +39,7 @@ _ATTACHMENTS_PER_PAGE = 1000
 
 
 def read_cluster(
-    kube: Kube,
+    kube: KubeReader,
     pool: Executor,
     head_start: Future[list[Volume]] | None = None,
     page_size: int | None = None,
@@ -63,7 +65,7 @@ def read_cluster(
     return Cluster(nodes, volumes, dict(attachments), fences)
 
 
-def read_volumes(kube: Kube, page_size: int = PAGE_SIZE) -> list[Volume]:
+def read_volumes(kube: KubeReader, page_size: int = PAGE_SIZE) -> list[Volume]:
     return [
         Volume(pv.metadata.name, pv.spec.csi.volume_handle, _claim(pv.spec.claim_ref))
         for pv in kube.list(VOLUMES, Page[wire.Volume], page_size)
@@ -71,12 +73,17 @@ def read_volumes(kube: Kube, page_size: int = PAGE_SIZE) -> list[Volume]:
     ]
 
 
-def read_fences(kube: Kube) -> list[Fence]:
+def read_fences(kube: KubeReader) -> list[Fence]:
     return _attachments(kube)[1]
 
 
-def read_pods(kube: Kube, node: str) -> list[Pod]:
+def read_pods(kube: KubeReader, node: str) -> list[Pod]:
     pods = kube.list(PODS, Page[wire.Pod], fieldSelector=f"spec.nodeName={node}")
+    return [_pod(pod) for pod in pods if pod.status.phase not in ("Succeeded", "Failed")]
+
+
+def read_all_pods(kube: KubeReader, namespace: str = "") -> list[Pod]:
+    pods = kube.list(PODS, Page[wire.Pod], namespace=namespace)
     return [_pod(pod) for pod in pods if pod.status.phase not in ("Succeeded", "Failed")]
 
 
@@ -89,20 +96,17 @@ def _sharing_ids(nodes: Mapping[str, Node], ids: Iterable[VolumeId]) -> dict[str
     }
 
 
-def _nodes(kube: Kube) -> dict[str, Node]:
-    drivers = {
-        csi_node.metadata.name: driver
-        for csi_node in kube.list(CSI_NODES, Page[wire.CsiNode])
-        for driver in csi_node.spec.drivers or ()
-        if driver.name == DRIVER
-    }
+def _nodes(kube: KubeReader) -> dict[str, Node]:
+    drivers = {item.metadata.name: item for item in kube.list(CSI_NODES, Page[wire.CsiNode])}
     return {
         node.metadata.name: _node(node, drivers.get(node.metadata.name))
         for node in kube.list(NODES, Page[wire.Node], _NODES_PER_PAGE)
     }
 
 
-def _node(node: wire.Node, driver: wire.CsiNodeDriver | None) -> Node:
+def _node(node: wire.Node, csi_node: wire.CsiNode | None) -> Node:
+    driver = next((d for d in (csi_node and csi_node.spec.drivers) or () if d.name == DRIVER), None)
+    original = ((csi_node and csi_node.metadata.annotations) or {}).get(ORIGINAL_LIMIT, "")
     status, labels = node.status, node.metadata.labels or {}
     listed = {*(status.volumes_in_use or ()), *(v.name for v in status.volumes_attached or ())}
     in_use = (
@@ -121,6 +125,9 @@ def _node(node: wire.Node, driver: wire.CsiNodeDriver | None) -> Node:
         volumes_in_use=frozenset(volume for volume in in_use if volume),
         driver_node_id=driver.node_id if driver else None,
         attach_limit=driver.allocatable.count if driver and driver.allocatable else None,
+        is_cordoned=node.spec.unschedulable,
+        original_limit=int(original) if original.isdecimal() else None,
+        has_csi_node=csi_node is not None,
     )
 
 
@@ -129,7 +136,7 @@ def _claim(ref: wire.ClaimRef | None) -> Claim | None:
 
 
 def _attachments(
-    kube: Kube, page_size: int = _ATTACHMENTS_PER_PAGE
+    kube: KubeReader, page_size: int = _ATTACHMENTS_PER_PAGE
 ) -> tuple[list[Attachment], list[Fence]]:
     """Converted page by page, as the wire objects are several times the size."""
     attachments, fences = [], []
@@ -158,6 +165,8 @@ def _attachment(item: wire.Attachment) -> Attachment:
         created_at=_created_at(meta),
         deleted_at=meta.deletion_timestamp.timestamp() if meta.deletion_timestamp else None,
         error=one_line(error.message) if error else "",
+        resource_version=meta.resource_version,
+        has_metadata=status.attachment_metadata is not None,
     )
 
 
@@ -168,7 +177,14 @@ def _fence(item: wire.Attachment) -> Fence:
     except ValueError:
         expires_at = _created_at(meta) + _LONGEST_FENCE
     volume = VolumeId.parse(annotations.get(FENCE_VOLUME, ""))
-    return Fence(meta.name, meta.uid, item.spec.node_name, volume, expires_at)
+    return Fence(
+        meta.name,
+        meta.uid,
+        item.spec.node_name,
+        volume,
+        expires_at,
+        annotations.get(FENCE_TOKEN, ""),
+    )
 
 
 def _created_at(meta: wire.Meta) -> float:
@@ -182,4 +198,34 @@ def _pod(pod: wire.Pod) -> Pod:
             claims.add(volume.persistent_volume_claim.claim_name)
         elif volume.ephemeral is not None:
             claims.add(f"{pod.metadata.name}-{volume.name}")
-    return Pod(pod.metadata.namespace, pod.metadata.name, frozenset(claims))
+    meta, status = pod.metadata, pod.status
+    owners = (f"{o.kind}/{o.name}" for o in meta.owner_references or () if o.controller)
+    refusals = (
+        one_line(c.message) or "unschedulable"
+        for c in status.conditions or ()
+        if (c.type, c.status) == ("PodScheduled", "False")
+    )
+    return Pod(
+        namespace=intern(meta.namespace),
+        name=meta.name,
+        claims=frozenset(claims),
+        node=intern(pod.spec.node_name),
+        uid=meta.uid,
+        has_started=_has_started(status),
+        is_deleting=meta.deletion_timestamp is not None,
+        owner=next(owners, ""),
+        unschedulable=next(refusals, ""),
+    )
+
+
+def _has_started(status: wire.PodStatus) -> bool:
+    containers = (
+        *(status.container_statuses or ()),
+        *(status.init_container_statuses or ()),
+        *(status.ephemeral_container_statuses or ()),
+    )
+    idle = wire.ContainerState()
+    return status.phase not in ("", "Pending") or any(
+        c.started or c.restart_count or c.container_id or c.state != idle or c.last_state != idle
+        for c in containers
+    )

@@ -11,6 +11,7 @@ class _Wire(Struct, rename="camel", gc=False):
 
 class Name(_Wire):
     name: str
+    resource_version: str = ""
 
 
 class Meta(_Wire):
@@ -30,6 +31,7 @@ class Object(_Wire):
 
 class NodeSpec(_Wire):
     provider_id: str = field(name="providerID", default="")
+    unschedulable: bool = False
 
 
 class NodeInfo(_Wire):
@@ -68,7 +70,7 @@ class CsiNodeSpec(_Wire):
 
 
 class CsiNode(_Wire):
-    metadata: Name
+    metadata: Meta
     spec: CsiNodeSpec
 
 
@@ -136,12 +138,45 @@ class PodVolume(_Wire):
 
 class PodSpec(_Wire):
     volumes: list[PodVolume] | None = None
+    node_name: str = ""
+
+
+class ContainerState(_Wire):
+    running: dict[str, object] | None = None
+    terminated: dict[str, object] | None = None
+
+
+class ContainerStatus(_Wire):
+    state: ContainerState = field(default_factory=ContainerState)
+    last_state: ContainerState = field(default_factory=ContainerState)
+    restart_count: int = 0
+    started: bool | None = None
+    container_id: str = field(name="containerID", default="")
+
+
+class PodCondition(Condition):
+    message: str = ""
 
 
 class PodStatus(_Wire):
     phase: str = ""
+    conditions: list[PodCondition] | None = None
+    container_statuses: list[ContainerStatus] | None = None
+    init_container_statuses: list[ContainerStatus] | None = None
+    ephemeral_container_statuses: list[ContainerStatus] | None = None
+
+
+class Owner(_Wire):
+    kind: str
+    name: str
+    controller: bool | None = None
+
+
+class PodMeta(Meta):
+    owner_references: list[Owner] | None = None
 
 
 class Pod(Object):
+    metadata: PodMeta
     spec: PodSpec
     status: PodStatus = field(default_factory=PodStatus)

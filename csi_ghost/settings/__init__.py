@@ -2,6 +2,7 @@
 
 from csi_ghost.settings.loading import load_settings
 from csi_ghost.settings.model import (
+    ACTIONS,
     ClusterSettings,
     ExporterSettings,
     KubernetesSettings,
@@ -14,6 +15,7 @@ from csi_ghost.settings.model import (
 )
 
 __all__ = [
+    "ACTIONS",
     "ClusterSettings",
     "ExporterSettings",
     "KubernetesSettings",

@@ -9,6 +9,7 @@ from csi_ghost.settings.clusters import read_clusters, secret_file
 from csi_ghost.settings.document import read_document
 from csi_ghost.settings.environment import read_environment
 from csi_ghost.settings.model import (
+    ACTIONS,
     ExporterSettings,
     IgnoreSettings,
     KubernetesSettings,
@@ -23,25 +24,38 @@ _HIGHEST_CAP = 100
 
 
 def load_settings(
-    files: Sequence[Path], environ: Mapping[str, str], *, namespace: str | None = None
+    files: Sequence[Path],
+    environ: Mapping[str, str],
+    *,
+    namespace: str | None = None,
+    kubeconfig: Path | str | None = None,
+    context: str | None = None,
 ) -> Settings:
-    """Later files win over earlier ones, files over the environment, and `namespace` over all."""
+    """Later files win over earlier ones, files over the environment, and the flags over all."""
     listed = environ.get("CSI_GHOST_CONFIG", "").split(os.pathsep)
     root = read_environment(environ)
     for path in files or [Path(name) for name in listed if name]:
         root = root.overlaid(read_document(path))
-    if namespace is not None:
-        flags = Value({"namespace": Value(namespace, "--namespace", "")}, "", "")
-        root = root.overlaid(Value({"kubernetes": flags}, "", ""))
+    given = {"namespace": namespace, "kubeconfig": kubeconfig or None, "context": context or None}
+    flags = {key: Value(str(v), f"--{key}", "") for key, v in given.items() if v is not None}
+    if flags:
+        root = root.overlaid(Value({"kubernetes": Value(flags, "", "")}, "", ""))
     fields = root.section(_TOP_KEYS)
     fields.pop("features", None)
-    return Settings(**fields)
+    again = [("-c", str(path)) for path in files]
+    again += [(flag.key, flag.verbatim()) for flag in flags.values()]
+    return Settings(**fields, flags=tuple(word for pair in again for word in pair))
 
 
 def _namespace(value: Value) -> str:
     if not re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", value.text()):
         raise value.error("must be a namespace's name: lower-case letters, digits and dashes")
     return value.text()
+
+
+def _actions(value: Value) -> tuple[str, ...]:
+    listed = {item.choice(ACTIONS) for item in value.items()}
+    return tuple(action for action in ACTIONS if action in listed)
 
 
 def _web(value: Value) -> WebSettings:
@@ -52,10 +66,16 @@ def _web(value: Value) -> WebSettings:
 
 
 SECTION_KEYS: Mapping[str, Readers] = {
-    "kubernetes": {"kubeconfig": Value.path, "namespace": _namespace, "timeout": Value.period},
+    "kubernetes": {
+        "kubeconfig": Value.path,
+        "namespace": _namespace,
+        "timeout": Value.period,
+        "context": Value.text,
+    },
     "exporter": {"refresh_interval": Value.period, "skip_regions": Value.names},
     "remediator": {
         "dry_run": Value.flag,
+        "actions": _actions,
         "confirm_after": Value.duration,
         "confirm_orphans_after": Value.duration,
         "max_detaches": lambda value: value.number(0, _HIGHEST_CAP),

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from csi_ghost.errors import SettingsError
 
+ACTIONS = ("detach", "reattach", "quarantine", "limit")
+
 
 @dataclass(frozen=True)
 class Secret:
@@ -59,6 +61,7 @@ class KubernetesSettings:
     kubeconfig: Path | None = None
     namespace: str = "csi-ghost"
     timeout: float = 10
+    context: str | None = None
 
 
 @dataclass(frozen=True)
@@ -83,6 +86,7 @@ class RemediatorSettings:
     webhook_token_file: Secret | None = None
     allow_unauthenticated: bool = False
     ignore: IgnoreSettings = IgnoreSettings()
+    actions: tuple[str, ...] = ("detach",)
 
 
 @dataclass(frozen=True)
@@ -98,3 +102,5 @@ class Settings:
     exporter: ExporterSettings = ExporterSettings()
     remediator: RemediatorSettings = RemediatorSettings()
     web: WebSettings = WebSettings()
+    warnings: tuple[str, ...] = ()  # about keys that were skipped
+    flags: tuple[str, ...] = field(default=(), compare=False)  # make ghostctl load these again

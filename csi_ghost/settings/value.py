@@ -78,6 +78,11 @@ class Value:
     def names(self) -> frozenset[str]:
         return frozenset(item.name() for item in self.items())
 
+    def choice(self, known: Collection[str]) -> str:
+        if (word := self.name().lower()) not in known:
+            raise self.error(f"must be one of {', '.join(known)}")
+        return word
+
     def flag(self) -> bool:
         word = self.text().lower()
         if word not in _TRUE + _FALSE:
