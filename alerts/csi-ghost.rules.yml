@@ -1,10 +1,12 @@
-# The one source of csi-ghost's rules; `make generate` derives prometheusrule.yml from it.
+# csi-ghost's alert rules. After a change to alerts/csi-ghost.rules.yml, run `make generate`.
 # Needs Prometheus 2.42 or newer. docs/monitoring.md has the set-up.
 #
 # - Aggregating drops instance, pod and job, so replicas and restarts raise one alert.
 # - A restarting service exports nothing for a while. keep_firing_for bridges that, and is long
 #   enough that people hear "blind" before they hear "resolved".
 # - An AlertmanagerConfig sees only alerts that carry its own namespace as a label.
+# - `command` is pasted into a shell, so it keeps only the characters of a Kubernetes name.
+# - An alert that drives an action waits as little as it can: its `for` is part of the outage.
 groups:
   - name: csi-ghost-disks
     rules:
@@ -25,34 +27,35 @@ groups:
         labels: {severity: warning, namespace: csi-ghost}
         annotations:
           summary: A disk is left in a VM with no VolumeAttachment.
-          description: "{{ $labels.volume }} takes {{ $labels.slot }} of VM {{ $labels.vmid }} ({{ $labels.k8s_node }}), and the scheduler cannot see it."
+          description: "{{ $labels.volume }} takes {{ $labels.slot }} of VM {{ $labels.vmid }} ({{ $labels.k8s_node }}), and the scheduler cannot see it.{{ with $labels.claim }} Claim: {{ $labels.claim_namespace }}/{{ . }}.{{ end }}"
+          command: 'ghostctl explain {{ $labels.k8s_node | reReplaceAll "[^a-zA-Z0-9./-]" "_" }}'
           runbook: docs/runbooks.md#csighostdisk
 
-      # The exporter's branches page where no remediator runs. The exporter does not count
-      # PersistentVolumes, so "no ghost has one and nothing is attached" stands for "none at all".
+      # The exporter judges by the remediator's own rule, so a storm pages where no remediator runs.
+      # The last branch is for an exporter of version 0.1, which does not judge.
       - alert: CsiGhostStorm
         expr: |
-          (
+          max(csi_ghost_storm_disks) > 0
+          or max(csi_ghost_held_disks{reason="storm"}) > 0
+          or (
             sum(max by (pve_cluster, vmid) (csi_ghost_vm_ghost_disks)) > 5
               > sum(max by (pve_cluster, vmid) (csi_ghost_vm_csi_disks)) / 2
-          ) or (
-            sum(max by (pve_cluster, vmid) (csi_ghost_vm_ghost_disks)) > 1
+            or sum(max by (pve_cluster, vmid) (csi_ghost_vm_ghost_disks)) > 1
               unless on () csi_ghost_disk{pv!=""}
               unless on () csi_ghost_vm_volume_attachments > 0
-          ) or (
-            max(csi_ghost_held_disks{reason="storm"}) > 0
-          )
+          ) unless on () csi_ghost_storm_disks
         for: 2m
         keep_firing_for: 10m
         labels: {severity: critical, namespace: csi-ghost}
         annotations:
           summary: Too many disks look like ghosts to believe it.
           description: "{{ $value }} disks have no VolumeAttachment. Kubernetes may have lost its records while the disks are still mounted. Detach nothing until you know."
+          command: ghostctl scan
           runbook: docs/runbooks.md#csighoststorm
 
   - name: csi-ghost-capacity
     rules:
-      # Set the two thresholds here. They count every SCSI disk, the boot disk included.
+      # Set the two thresholds here. They count CSI disks, ghosts included, and not the boot disk.
       - record: csi_ghost:vm_disks:warning_threshold
         expr: vector(20)
       - record: csi_ghost:vm_disks:critical_threshold
@@ -60,26 +63,28 @@ groups:
 
       - alert: CsiGhostVmDisksHigh
         expr: |
-          max by (pve_cluster, vmid, k8s_node) (csi_ghost_vm_scsi_disks)
+          max by (pve_cluster, vmid, k8s_node) (csi_ghost_vm_csi_disks)
             >= scalar(min(csi_ghost:vm_disks:warning_threshold))
         for: 5m
         keep_firing_for: 10m
-        labels: {severity: warning, namespace: csi-ghost}
+        labels: {severity: info, namespace: csi-ghost}
         annotations:
           summary: A VM holds many disks.
-          description: "VM {{ $labels.vmid }} ({{ $labels.k8s_node }}) holds {{ $value }} SCSI disks. Hot-plug gets less reliable as the count grows."
+          description: "VM {{ $labels.vmid }} ({{ $labels.k8s_node }}) holds {{ $value }} CSI disks. Hot-plug gets less reliable as the count grows."
+          command: 'ghostctl explain {{ $labels.k8s_node | reReplaceAll "[^a-zA-Z0-9./-]" "_" }}'
           runbook: docs/runbooks.md#csighostvmdiskshigh
 
       - alert: CsiGhostVmDisksCritical
         expr: |
-          max by (pve_cluster, vmid, k8s_node) (csi_ghost_vm_scsi_disks)
+          max by (pve_cluster, vmid, k8s_node) (csi_ghost_vm_csi_disks)
             >= scalar(min(csi_ghost:vm_disks:critical_threshold))
         for: 5m
         keep_firing_for: 10m
         labels: {severity: critical, namespace: csi-ghost}
         annotations:
           summary: A VM holds so many disks that hot-plug may wedge.
-          description: "VM {{ $labels.vmid }} ({{ $labels.k8s_node }}) holds {{ $value }} SCSI disks. The next attach or detach may time out."
+          description: "VM {{ $labels.vmid }} ({{ $labels.k8s_node }}) holds {{ $value }} CSI disks. The next attach or detach may time out."
+          command: 'ghostctl explain {{ $labels.k8s_node | reReplaceAll "[^a-zA-Z0-9./-]" "_" }}'
           runbook: docs/runbooks.md#csighostvmdiskscritical
 
       - alert: CsiGhostVmNoFreeSlots
@@ -90,6 +95,7 @@ groups:
         annotations:
           summary: A VM has no free SCSI slot.
           description: "scsi1 to scsi29 of VM {{ $labels.vmid }} ({{ $labels.k8s_node }}) are all taken, so no further volume can attach there."
+          command: 'ghostctl explain {{ $labels.k8s_node | reReplaceAll "[^a-zA-Z0-9./-]" "_" }}'
           runbook: docs/runbooks.md#csighostvmnofreeslots
 
   - name: csi-ghost-findings
@@ -101,38 +107,53 @@ groups:
         labels: {severity: critical, namespace: csi-ghost}
         annotations:
           summary: Two volumes claim one slot.
-          description: "{{ $labels.slot }} of VM {{ $labels.vmid }} ({{ $labels.k8s_node }}) is claimed by two volumes, so a pod may get the wrong disk."
+          description: "{{ $labels.slot }} of VM {{ $labels.vmid }} ({{ $labels.k8s_node }}) is claimed by two volumes, so a pod may get the wrong disk.{{ with $labels.claim }} Claim: {{ $labels.claim_namespace }}/{{ . }}.{{ end }}"
+          command: 'ghostctl explain {{ $labels.k8s_node | reReplaceAll "[^a-zA-Z0-9./-]" "_" }}'
           runbook: docs/runbooks.md#csighostslotconflict
 
       - alert: CsiGhostMissingDisk
         expr: max by (kind, pve_cluster, vmid, k8s_node, slot, volume, pv, claim_namespace, claim) (csi_ghost_finding{kind="missing_disk"})
-        for: 5m
+        for: 1m
         keep_firing_for: 10m
         labels: {severity: critical, namespace: csi-ghost}
         annotations:
           summary: An attached volume is not in its VM.
-          description: "Kubernetes has {{ $labels.volume }} attached, but VM {{ $labels.vmid }} ({{ $labels.k8s_node }}) lacks it or is about to drop it."
+          description: "Kubernetes has {{ $labels.volume }} attached, but VM {{ $labels.vmid }} ({{ $labels.k8s_node }}) lacks it or is about to drop it.{{ with $labels.claim }} Claim: {{ $labels.claim_namespace }}/{{ . }}.{{ end }}"
+          command: 'ghostctl explain {{ or (and $labels.claim (print $labels.claim_namespace "/" $labels.claim)) $labels.k8s_node | reReplaceAll "[^a-zA-Z0-9./-]" "_" }}'
           runbook: docs/runbooks.md#csighostmissingdisk
 
       - alert: CsiGhostHalfAttached
         expr: max by (kind, pve_cluster, vmid, k8s_node, slot, volume, pv, claim_namespace, claim) (csi_ghost_finding{kind="half_attached"})
-        for: 5m
+        for: 1m
         keep_firing_for: 10m
         labels: {severity: critical, namespace: csi-ghost}
         annotations:
           summary: An attached volume was never plugged in.
-          description: "{{ $labels.volume }} is only pending in {{ $labels.slot }} of VM {{ $labels.vmid }} ({{ $labels.k8s_node }}), so its pod cannot mount it."
+          description: "{{ $labels.volume }} is only pending in {{ $labels.slot }} of VM {{ $labels.vmid }} ({{ $labels.k8s_node }}), so its pod cannot mount it.{{ with $labels.claim }} Claim: {{ $labels.claim_namespace }}/{{ . }}.{{ end }}"
+          command: 'ghostctl explain {{ or (and $labels.claim (print $labels.claim_namespace "/" $labels.claim)) $labels.k8s_node | reReplaceAll "[^a-zA-Z0-9./-]" "_" }}'
           runbook: docs/runbooks.md#csighosthalfattached
 
       - alert: CsiGhostNotInQemu
         expr: max by (kind, pve_cluster, vmid, k8s_node, slot, volume, pv, claim_namespace, claim) (csi_ghost_finding{kind="not_in_qemu"})
-        for: 5m
+        for: 1m
         keep_firing_for: 10m
         labels: {severity: critical, namespace: csi-ghost}
         annotations:
           summary: An attached volume is in the VM's config but not in QEMU.
-          description: "QEMU has no {{ $labels.slot }} in VM {{ $labels.vmid }} ({{ $labels.k8s_node }}), so the guest cannot see {{ $labels.volume }}."
+          description: "QEMU has no {{ $labels.slot }} in VM {{ $labels.vmid }} ({{ $labels.k8s_node }}), so the guest cannot see {{ $labels.volume }}.{{ with $labels.claim }} Claim: {{ $labels.claim_namespace }}/{{ . }}.{{ end }}"
+          command: 'ghostctl explain {{ or (and $labels.claim (print $labels.claim_namespace "/" $labels.claim)) $labels.k8s_node | reReplaceAll "[^a-zA-Z0-9./-]" "_" }}'
           runbook: docs/runbooks.md#csighostnotinqemu
+
+      - alert: CsiGhostDamagedSlot
+        expr: max by (kind, pve_cluster, vmid, k8s_node, slot, volume, pv, claim_namespace, claim) (csi_ghost_finding{kind="damaged_slot"})
+        for: 1m
+        keep_firing_for: 10m
+        labels: {severity: critical, namespace: csi-ghost}
+        annotations:
+          summary: A failed unplug has damaged a slot.
+          description: "{{ $labels.slot }} of VM {{ $labels.vmid }} ({{ $labels.k8s_node }}) will refuse or eject the next disk that the driver puts there.{{ with $labels.claim }} Claim: {{ $labels.claim_namespace }}/{{ . }}.{{ end }}"
+          command: 'ghostctl explain {{ $labels.k8s_node | reReplaceAll "[^a-zA-Z0-9./-]" "_" }}'
+          runbook: docs/runbooks.md#csighostdamagedslot
 
       - alert: CsiGhostInUseWithoutAttachment
         expr: max by (kind, pve_cluster, vmid, k8s_node, slot, volume, pv, claim_namespace, claim) (csi_ghost_finding{kind="in_use_without_attachment"})
@@ -141,7 +162,8 @@ groups:
         labels: {severity: warning, namespace: csi-ghost}
         annotations:
           summary: A volume is in use with no VolumeAttachment.
-          description: "Node {{ $labels.k8s_node }} reports {{ $labels.volume }} in use, but no VolumeAttachment records it. It may be mounted."
+          description: "Node {{ $labels.k8s_node }} reports {{ $labels.volume }} in use, but no VolumeAttachment records it. It may be mounted.{{ with $labels.claim }} Claim: {{ $labels.claim_namespace }}/{{ . }}.{{ end }}"
+          command: 'ghostctl explain {{ $labels.k8s_node | reReplaceAll "[^a-zA-Z0-9./-]" "_" }}'
           runbook: docs/runbooks.md#csighostinusewithoutattachment
 
       - alert: CsiGhostStuckAttaching
@@ -151,7 +173,8 @@ groups:
         labels: {severity: warning, namespace: csi-ghost}
         annotations:
           summary: A volume does not finish attaching.
-          description: "{{ $labels.volume }} has been attaching to {{ $labels.k8s_node }} for over 10 minutes."
+          description: "{{ $labels.volume }} has been attaching to {{ $labels.k8s_node }} for over 10 minutes.{{ with $labels.claim }} Claim: {{ $labels.claim_namespace }}/{{ . }}.{{ end }}"
+          command: 'ghostctl explain {{ or (and $labels.claim (print $labels.claim_namespace "/" $labels.claim)) $labels.k8s_node | reReplaceAll "[^a-zA-Z0-9./-]" "_" }}'
           runbook: docs/runbooks.md#csighoststuckattaching
 
       - alert: CsiGhostStuckDetaching
@@ -161,7 +184,8 @@ groups:
         labels: {severity: warning, namespace: csi-ghost}
         annotations:
           summary: A volume does not finish detaching.
-          description: "{{ $labels.volume }} has been detaching from {{ $labels.k8s_node }} for over 10 minutes."
+          description: "{{ $labels.volume }} has been detaching from {{ $labels.k8s_node }} for over 10 minutes.{{ with $labels.claim }} Claim: {{ $labels.claim_namespace }}/{{ . }}.{{ end }}"
+          command: 'ghostctl explain {{ $labels.k8s_node | reReplaceAll "[^a-zA-Z0-9./-]" "_" }}'
           runbook: docs/runbooks.md#csighoststuckdetaching
 
       - alert: CsiGhostDuplicateSlot
@@ -171,7 +195,8 @@ groups:
         labels: {severity: warning, namespace: csi-ghost}
         annotations:
           summary: One volume is in two slots of a VM.
-          description: "{{ $labels.volume }} is in {{ $labels.slot }} and in another slot of VM {{ $labels.vmid }} ({{ $labels.k8s_node }})."
+          description: "{{ $labels.volume }} is in {{ $labels.slot }} and in another slot of VM {{ $labels.vmid }} ({{ $labels.k8s_node }}).{{ with $labels.claim }} Claim: {{ $labels.claim_namespace }}/{{ . }}.{{ end }}"
+          command: 'ghostctl explain {{ $labels.k8s_node | reReplaceAll "[^a-zA-Z0-9./-]" "_" }}'
           runbook: docs/runbooks.md#csighostduplicateslot
 
       - alert: CsiGhostUnresolvedAttachment
@@ -181,7 +206,8 @@ groups:
         labels: {severity: warning, namespace: csi-ghost}
         annotations:
           summary: A VolumeAttachment has lost its PersistentVolume or Node.
-          description: "A VolumeAttachment for node {{ $labels.k8s_node }} names an object that is gone, so the driver may never finish it."
+          description: "A VolumeAttachment for node {{ $labels.k8s_node }} names an object that is gone, so the driver may never finish it.{{ with $labels.claim }} Claim: {{ $labels.claim_namespace }}/{{ . }}.{{ end }}"
+          command: 'ghostctl explain {{ $labels.k8s_node | reReplaceAll "[^a-zA-Z0-9./-]" "_" }}'
           runbook: docs/runbooks.md#csighostunresolvedattachment
 
       # A restarted exporter may take 10 minutes to reach the VMs that are not nodes.
@@ -192,7 +218,8 @@ groups:
         labels: {severity: warning, namespace: csi-ghost}
         annotations:
           summary: A volume is in a VM that is not a node.
-          description: "{{ $labels.volume }} is in {{ $labels.slot }} of VM {{ $labels.vmid }} in {{ $labels.pve_cluster }}, which is not a node of this cluster."
+          description: "{{ $labels.volume }} is in {{ $labels.slot }} of VM {{ $labels.vmid }} in {{ $labels.pve_cluster }}, which is not a node of this cluster.{{ with $labels.claim }} Claim: {{ $labels.claim_namespace }}/{{ . }}.{{ end }}"
+          command: 'ghostctl explain {{ $labels.vmid | reReplaceAll "[^a-zA-Z0-9./-]" "_" }}'
           runbook: docs/runbooks.md#csighoststranded
 
       - alert: CsiGhostUnmappedNode
@@ -203,6 +230,7 @@ groups:
         annotations:
           summary: A node has no verified VM.
           description: "Node {{ $labels.k8s_node }} cannot be tied to exactly one VM, so its ghosts are never detached."
+          command: 'ghostctl explain {{ $labels.k8s_node | reReplaceAll "[^a-zA-Z0-9./-]" "_" }}'
           runbook: docs/runbooks.md#csighostunmappednode
 
       - alert: CsiGhostLimitExceedsSlots
@@ -213,7 +241,19 @@ groups:
         annotations:
           summary: A node promises more volumes than its VM has slots.
           description: "The scheduler may place more volumes on VM {{ $labels.vmid }} ({{ $labels.k8s_node }}) than the driver can attach."
+          command: 'ghostctl explain {{ $labels.k8s_node | reReplaceAll "[^a-zA-Z0-9./-]" "_" }}'
           runbook: docs/runbooks.md#csighostlimitexceedsslots
+
+      - alert: CsiGhostQuarantinedSlot
+        expr: max by (kind, pve_cluster, vmid, k8s_node, slot, volume, pv, claim_namespace, claim) (csi_ghost_finding{kind="quarantined_slot"})
+        for: 15m
+        keep_firing_for: 10m
+        labels: {severity: info, namespace: csi-ghost}
+        annotations:
+          summary: A placeholder keeps the driver out of a slot.
+          description: "{{ $labels.slot }} of VM {{ $labels.vmid }} ({{ $labels.k8s_node }}) is out of use until its leak is cured.{{ with $labels.claim }} Claim: {{ $labels.claim_namespace }}/{{ . }}.{{ end }}"
+          command: 'ghostctl explain {{ $labels.k8s_node | reReplaceAll "[^a-zA-Z0-9./-]" "_" }}'
+          runbook: docs/runbooks.md#csighostquarantinedslot
 
       - alert: CsiGhostStaleFence
         expr: max by (kind, pve_cluster, vmid, k8s_node, slot, volume, pv, claim_namespace, claim) (csi_ghost_finding{kind="stale_fence"})
@@ -222,7 +262,8 @@ groups:
         labels: {severity: warning, namespace: csi-ghost}
         annotations:
           summary: An expired fence is still in place.
-          description: "An expired fence keeps a volume from attaching to node {{ $labels.k8s_node }}, and nothing has swept it."
+          description: "An expired fence keeps a volume from attaching to node {{ $labels.k8s_node }}, and nothing has swept it.{{ with $labels.claim }} Claim: {{ $labels.claim_namespace }}/{{ . }}.{{ end }}"
+          command: 'ghostctl explain {{ $labels.k8s_node | reReplaceAll "[^a-zA-Z0-9./-]" "_" }}'
           runbook: docs/runbooks.md#csighoststalefence
 
   - name: csi-ghost-exporter
@@ -234,6 +275,7 @@ groups:
         annotations:
           summary: No csi-ghost exporter is being scraped.
           description: "Ghosts, full VMs and findings go unnoticed until an exporter is back."
+          command: ghostctl scan
           runbook: docs/runbooks.md#csighostexporterabsent
 
       # With one exporter per region, the others hide the loss of one from the alert above.
@@ -247,17 +289,45 @@ groups:
         annotations:
           summary: A region is no longer watched.
           description: "Region {{ $labels.pve_cluster }} was reported within the last day, but no exporter reports it now."
+          command: ghostctl scan
           runbook: docs/runbooks.md#csighostregionabsent
 
+      # Old data has two causes. The progress stamp moves whenever a read of Proxmox ends, so it
+      # stands still only if the exporter is stuck.
       - alert: CsiGhostExporterStale
-        expr: max(csi_ghost_data_stale) == 1
+        expr: |
+          max(
+            csi_ghost_data_stale
+            unless timestamp(csi_ghost_refresh_progress_timestamp_seconds)
+              - csi_ghost_refresh_progress_timestamp_seconds < 120
+          ) == 1
         for: 5m
         keep_firing_for: 5m
         labels: {severity: warning, namespace: csi-ghost}
         annotations:
-          summary: An exporter has no fresh data.
-          description: "An exporter is not finishing its refreshes, and withholds what it last saw."
+          summary: An exporter is stuck.
+          description: "An exporter has stopped reading, and withholds what it last saw. A slow Proxmox is not the cause."
+          command: ghostctl scan
           runbook: docs/runbooks.md#csighostexporterstale
+
+      - alert: CsiGhostProxmoxSlow
+        expr: |
+          group(
+            (
+              csi_ghost_data_stale == 1
+              or max without (pve_cluster, vmid, k8s_node) (csi_ghost_vm_data_age_seconds) > 300
+            )
+            and timestamp(csi_ghost_refresh_progress_timestamp_seconds)
+              - csi_ghost_refresh_progress_timestamp_seconds < 120
+          )
+        for: 5m
+        keep_firing_for: 5m
+        labels: {severity: warning, namespace: csi-ghost}
+        annotations:
+          summary: Proxmox is too slow for fresh data.
+          description: "An exporter keeps reading, but Proxmox answers so slowly that findings come minutes late. Restarting the exporter will not help."
+          command: ghostctl doctor --role exporter
+          runbook: docs/runbooks.md#csighostproxmoxslow
 
       # One blind exporter is enough: the others may watch other regions.
       - alert: CsiGhostExporterBlind
@@ -271,6 +341,7 @@ groups:
         annotations:
           summary: An exporter cannot read Proxmox or Kubernetes.
           description: "An exporter cannot read {{ $labels.source }}{{ with $labels.pve_cluster }} in {{ . }}{{ end }}. What depends on it is unknown, not healthy."
+          command: ghostctl doctor --role exporter
           runbook: docs/runbooks.md#csighostexporterblind
 
       # A whole source that is down raises the alert above, not one of these per VM.
@@ -285,16 +356,19 @@ groups:
         annotations:
           summary: A node's VM cannot be read.
           description: "The VM of node {{ $labels.k8s_node }} cannot be read, so its disks are unknown."
+          command: 'ghostctl explain {{ $labels.k8s_node | reReplaceAll "[^a-zA-Z0-9./-]" "_" }}'
           runbook: docs/runbooks.md#csighostvmunreadable
 
+      # QEMU is asked at least every 2 minutes, so one missed answer does not fire.
       - alert: CsiGhostQemuUnresponsive
         expr: max by (pve_cluster, vmid, k8s_node) (csi_ghost_vm_qemu_responsive) == 0
-        for: 10m
+        for: 3m
         keep_firing_for: 10m
         labels: {severity: warning, namespace: csi-ghost}
         annotations:
           summary: A VM's QEMU monitor does not answer.
           description: "VM {{ $labels.vmid }} ({{ $labels.k8s_node }}) runs, but QEMU does not list its disks. Attaches and detaches there are likely to fail."
+          command: 'ghostctl explain {{ $labels.k8s_node | reReplaceAll "[^a-zA-Z0-9./-]" "_" }}'
           runbook: docs/runbooks.md#csighostqemuunresponsive
 
   # Drop this group where no remediator runs, as in CronJob mode.
@@ -307,6 +381,7 @@ groups:
         annotations:
           summary: No csi-ghost remediator is being scraped.
           description: "Ghosts may not be getting detached, and failed detaches go unnoticed."
+          command: ghostctl status
           runbook: docs/runbooks.md#csighostremediatorabsent
 
       - alert: CsiGhostRemediatorStale
@@ -317,6 +392,7 @@ groups:
         annotations:
           summary: A remediator has stopped working.
           description: "A remediator answers scrapes, but has not finished a pass for over 10 minutes."
+          command: ghostctl status
           runbook: docs/runbooks.md#csighostremediatorstale
 
       - alert: CsiGhostRemediatorBlind
@@ -327,48 +403,83 @@ groups:
         annotations:
           summary: A remediator cannot read Proxmox, Kubernetes or its ledger.
           description: "A remediator cannot read {{ $labels.source }}{{ with $labels.pve_cluster }} in {{ . }}{{ end }}, and holds every ghost that depends on it."
+          command: ghostctl doctor --role remediator
           runbook: docs/runbooks.md#csighostremediatorblind
 
-      # increase() misses an attempt made before a new process's first scrape, so any count in a
+      - alert: CsiGhostSlotExposed
+        expr: max by (pve_cluster, vmid, k8s_node, slot, volume, claim_namespace, claim) (csi_ghost_slot_exposed)
+        keep_firing_for: 5m
+        labels: {severity: critical, namespace: csi-ghost}
+        annotations:
+          summary: A failed detach has left a slot open to reuse.
+          description: "The driver takes {{ $labels.slot }} of VM {{ $labels.vmid }} ({{ $labels.k8s_node }}) for free, but {{ $labels.volume }} may still be in it, and the next pod could mount that data. Cordon the node.{{ with $labels.claim }} Claim: {{ $labels.claim_namespace }}/{{ . }}.{{ end }}"
+          command: 'ghostctl explain {{ $labels.k8s_node | reReplaceAll "[^a-zA-Z0-9./-]" "_" }}'
+          runbook: docs/runbooks.md#csighostslotexposed
+
+      # The gauge names the disk. The counter stands in for a remediator of version 0.1, which lacks
+      # it. increase() misses an attempt made before a new process's first scrape, so any count in a
       # young process is taken as recent.
       - alert: CsiGhostDetachFailed
         expr: |
-          group(
+          max by (pve_cluster, vmid, k8s_node, slot, volume, claim_namespace, claim) (
+            csi_ghost_action_failed{action="detach", outcome="failed"}
+          ) or group(
             increase(csi_ghost_detaches_total{outcome="failed"}[30m]) > 0
             or csi_ghost_detaches_total{outcome="failed"} > 0
               and ignoring (outcome) time() - process_start_time_seconds < 30 * 60
-          )
+          ) unless on () last_over_time(csi_ghost_action_failed{action="detach", outcome="failed"}[35m])
         keep_firing_for: 10m
         labels: {severity: warning, namespace: csi-ghost}
         annotations:
           summary: Proxmox could not unplug a ghost.
-          description: "A detach failed recently. Its slot may be left pending deletion, which the driver takes for free."
+          description: "A detach{{ with $labels.k8s_node }} in {{ $labels.slot }} of VM {{ $labels.vmid }} ({{ . }}){{ end }} failed recently. Other hot-plugs in that VM may fail too.{{ with $labels.claim }} Claim: {{ $labels.claim_namespace }}/{{ . }}.{{ end }}"
+          command: 'ghostctl {{ with $labels.k8s_node }}explain {{ . | reReplaceAll "[^a-zA-Z0-9./-]" "_" }}{{ else }}history{{ end }}'
           runbook: docs/runbooks.md#csighostdetachfailed
 
       - alert: CsiGhostDetachUnknown
         expr: |
-          group(
+          max by (pve_cluster, vmid, k8s_node, slot, volume, claim_namespace, claim) (
+            csi_ghost_action_failed{action="detach", outcome="unknown"}
+          ) or group(
             increase(csi_ghost_detaches_total{outcome="unknown"}[30m]) > 0
             or csi_ghost_detaches_total{outcome="unknown"} > 0
               and ignoring (outcome) time() - process_start_time_seconds < 30 * 60
-          )
+          ) unless on () last_over_time(csi_ghost_action_failed{action="detach", outcome="unknown"}[35m])
         keep_firing_for: 10m
         labels: {severity: critical, namespace: csi-ghost}
         annotations:
           summary: The outcome of a detach is unknown.
-          description: "Proxmox did not answer a detach, which may still land. Leave its fence in place until it expires."
+          description: "Proxmox did not answer a detach{{ with $labels.k8s_node }} in {{ $labels.slot }} of VM {{ $labels.vmid }} ({{ . }}){{ end }}, which may still land. Leave its fence in place until it expires.{{ with $labels.claim }} Claim: {{ $labels.claim_namespace }}/{{ . }}.{{ end }}"
+          command: 'ghostctl {{ with $labels.k8s_node }}explain {{ . | reReplaceAll "[^a-zA-Z0-9./-]" "_" }}{{ else }}history{{ end }}'
           runbook: docs/runbooks.md#csighostdetachunknown
 
+      - alert: CsiGhostActionFailed
+        expr: max by (action, outcome, pve_cluster, vmid, k8s_node, slot, volume, claim_namespace, claim) (csi_ghost_action_failed{action!="detach"})
+        keep_firing_for: 5m
+        labels: {severity: critical, namespace: csi-ghost}
+        annotations:
+          summary: A repair did not work.
+          description: "The action {{ $labels.action }} ended as {{ $labels.outcome }} on {{ with $labels.slot }}{{ . }} of {{ end }}VM {{ $labels.vmid }} ({{ $labels.k8s_node }}), which now needs a person.{{ with $labels.claim }} Claim: {{ $labels.claim_namespace }}/{{ . }}.{{ end }}"
+          command: 'ghostctl explain {{ $labels.k8s_node | reReplaceAll "[^a-zA-Z0-9./-]" "_" }}'
+          runbook: docs/runbooks.md#csighostactionfailed
+
       # No reason label, so that a change of reason does not restart the hour. The range bridges a
-      # restart; `for` is longer by as much, so that a shorter hold never fires.
+      # restart; `for` is longer by as much, so that a shorter hold never fires. A damaged slot that the
+      # exporter sees has paged already.
       - alert: CsiGhostHeldTooLong
-        expr: max(max_over_time(csi_ghost_held_disks{reason!~"dry_run|paused|ignored"}[5m])) > 0
+        expr: |
+          max(
+            max_over_time(csi_ghost_held_disks{reason!~"dry_run|paused|ignored|slot_damaged"}[5m])
+            or max_over_time(csi_ghost_held_disks{reason="slot_damaged"}[5m])
+              unless on () csi_ghost_finding{kind="damaged_slot"}
+          ) > 0
         for: 1h5m
         keep_firing_for: 5m
         labels: {severity: warning, namespace: csi-ghost}
         annotations:
           summary: A ghost has been held for over an hour.
           description: "The remediator has held ghosts for over an hour. `ghostctl status` shows each with its reason."
+          command: ghostctl status
           runbook: docs/runbooks.md#csighostheldtoolong
 
       # `for` outlasts the range, so one stray request never fires. Alertmanager keeps retrying.
@@ -379,16 +490,46 @@ groups:
         annotations:
           summary: The remediator keeps refusing webhook calls.
           description: "The webhook keeps answering {{ $labels.code }}, so alerts are not becoming requests."
+          command: ghostctl doctor --role remediator
           runbook: docs/runbooks.md#csighostwebhookfailing
 
       - alert: CsiGhostAlertsNotDelivered
         expr: |
           count(ALERTS{alertname="CsiGhostDisk", alertstate="firing"})
             and on () max(csi_ghost_requests) == 0
+            unless on () max(csi_ghost_action_enabled{action="detach"}) == 0
         for: 15m
         keep_firing_for: 5m
         labels: {severity: warning, namespace: csi-ghost}
         annotations:
           summary: CsiGhostDisk does not reach the remediator.
           description: "CsiGhostDisk is firing, but the remediator has no open request. Check the route and the silences."
+          command: ghostctl status
           runbook: docs/runbooks.md#csighostalertsnotdelivered
+
+      # Waits longer than CsiGhostStorm, which inhibits it.
+      - alert: CsiGhostLedgerRestored
+        expr: |
+          group(
+            increase(csi_ghost_ledger_restores_total[30m]) > 0
+            or csi_ghost_ledger_restores_total > 0 and time() - process_start_time_seconds < 30 * 60
+          )
+        for: 3m
+        keep_firing_for: 10m
+        labels: {severity: warning, namespace: csi-ghost}
+        annotations:
+          summary: The ledger went back in time, as after an etcd restore.
+          description: "Kubernetes may have forgotten volumes that are still mounted. The remediator wrote its attempts and pauses back, and holds as in a storm."
+          command: ghostctl status
+          runbook: docs/runbooks.md#csighostledgerrestored
+
+      - alert: CsiGhostClockSkew
+        expr: max(abs(csi_ghost_clock_skew_seconds)) > 30
+        for: 10m
+        keep_firing_for: 5m
+        labels: {severity: warning, namespace: csi-ghost}
+        annotations:
+          summary: A remediator's clock disagrees with the API server's.
+          description: "The clocks are {{ $value | humanizeDuration }} apart. Caps, pauses and fences follow the API server's, so check that one first."
+          command: ghostctl doctor --role remediator
+          runbook: docs/runbooks.md#csighostclockskew
