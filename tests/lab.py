@@ -20,6 +20,15 @@ MINUTE = 60
 HOUR = 60 * MINUTE
 LEDGER = ("configmaps", "csi-ghost-ledger")
 ACTIONS = ("detach", "reattach", "quarantine", "limit")
+ALERTS = (
+    "CsiGhostDisk",
+    "CsiGhostMissingDisk",
+    "CsiGhostHalfAttached",
+    "CsiGhostNotInQemu",
+    "CsiGhostDamagedSlot",
+    "CsiGhostQemuUnresponsive",
+    "CsiGhostVmNoFreeSlots",
+)
 # What the optional rights buy, and the privilege and path of each.
 RIGHTS = {
     "monitor": ("Sys.Audit", "/vms"),
@@ -101,6 +110,10 @@ class Replica:
                 return (await client.post("/webhook", json={"alerts": firing})).status
 
         return asyncio.run(deliver())
+
+    def notify_all(self, *nodes):
+        """Every alert that drives an action, true or not."""
+        return self.notify(*({"alertname": a, "k8s_node": n} for a in ALERTS for n in nodes))
 
     def look(self):
         """One pass. Returns the pause that the service would take after it."""
