@@ -6,14 +6,14 @@ from itertools import islice
 
 from msgspec import Struct
 
+from csi_ghost._records.ledger import Attempt, Disk, Outcome
 from csi_ghost.clock import Clock, rfc3339
 from csi_ghost.errors import ApiError
 from csi_ghost.kube.api import Kube
 from csi_ghost.logs import log
 from csi_ghost.permissions import EVENTS
 from csi_ghost.text import one_line
-from remediator.guards import Hold, Reason
-from remediator.ledger import Attempt, Disk, Outcome
+from remediator._deciding.guards import Hold, Reason
 
 _BATCH = 40
 _BACKLOG = 4000

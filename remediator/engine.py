@@ -7,21 +7,21 @@ from collections.abc import Callable, Mapping, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
+from csi_ghost._records.ledger import Attempt, Disk, Ledger, Outcome
+from csi_ghost._records.scope import Scope
 from csi_ghost.clock import Clock
 from csi_ghost.errors import ApiError, Unknown, or_unknown
 from csi_ghost.kube.objects import Cluster
 from csi_ghost.observer import Observer
+from remediator._acting.detach import Detacher
+from remediator._acting.fences import Fences
+from remediator._deciding.case import Case, Policy
+from remediator._deciding.guards import Hold, Reason, judge
+from remediator._deciding.look import Look
+from remediator._deciding.lookout import Watch
+from remediator._remembering.lease import LEASE_SECONDS, Lease
+from remediator._remembering.store import LedgerStore
 from remediator.announcer import Announcer
-from remediator.case import Case, Policy
-from remediator.detach import Detacher
-from remediator.fences import Fences
-from remediator.guards import Hold, Reason, judge
-from remediator.lease import LEASE_SECONDS, Lease
-from remediator.ledger import Attempt, Disk, Ledger, Outcome
-from remediator.look import Look
-from remediator.scope import Scope
-from remediator.store import LedgerStore
-from remediator.watch import Watch
 
 
 class Step(Struct, frozen=True):

@@ -9,8 +9,8 @@ from csi_ghost.logs import log
 from csi_ghost.loop import Loop
 from csi_ghost.observer import Observer
 from csi_ghost.settings import Settings
+from remediator._receiving.webhook import Webhook
 from remediator.metrics import Metrics
-from remediator.webhook import Webhook
 from remediator.worker import Worker
 
 PORT = 19622

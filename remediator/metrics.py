@@ -7,12 +7,12 @@ from prometheus_client import Counter, Gauge, Metric, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from csi_ghost._records.ledger import Ledger, Outcome
 from csi_ghost.errors import Unknown
 from csi_ghost.report import Report
 from csi_ghost.service import base_registry
 from csi_ghost.settings import RemediatorSettings
-from remediator.guards import Reason
-from remediator.ledger import Ledger, Outcome
+from remediator._deciding.guards import Reason
 
 WEBHOOK_CODES = (200, 202, 400, 401, 413, 503)
 

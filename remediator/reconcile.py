@@ -4,15 +4,15 @@ from collections.abc import Callable, Mapping, Sequence
 
 from msgspec import Struct
 
+from csi_ghost._records.ledger import Attempt, Disk, Outcome
+from csi_ghost._records.scope import Scope
 from csi_ghost.clock import Clock
 from csi_ghost.errors import Unknown, or_unknown
 from csi_ghost.report import Report
-from remediator.case import Case
+from remediator._deciding.case import Case
+from remediator._deciding.guards import Hold, Reason
+from remediator._remembering.lease import LEASE_SECONDS
 from remediator.engine import Engine, Step
-from remediator.guards import Hold, Reason
-from remediator.lease import LEASE_SECONDS
-from remediator.ledger import Attempt, Disk, Outcome
-from remediator.scope import Scope
 
 # How long past its wait a ghost is waited for: enough for a dead process's Lease to run out.
 _OVERTIME = LEASE_SECONDS + 30

@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 
+from csi_ghost._records.ledger import HeldDisk, Ledger, Request
 from csi_ghost.clock import Clock
 from csi_ghost.errors import Unknown, or_unknown
 from csi_ghost.logs import ProblemLog, log
 from csi_ghost.observer import Observer
 from csi_ghost.settings import Settings
-from remediator.case import Policy
+from remediator._deciding.case import Policy
+from remediator._deciding.guards import Reason
 from remediator.engine import Engine, Step
-from remediator.guards import Reason
-from remediator.ledger import HeldDisk, Ledger, Request
 from remediator.metrics import Metrics
 from remediator.preflight import missing_permissions
 

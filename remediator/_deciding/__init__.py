@@ -1,0 +1,1 @@
+"""What decides: looks become cases, and guards hold them. Nothing here writes."""

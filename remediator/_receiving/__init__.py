@@ -1,0 +1,1 @@
+"""What receives: alerts become requests. Nothing here decides or acts."""

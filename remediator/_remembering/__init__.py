@@ -1,0 +1,1 @@
+"""What remembers: the ledger in its ConfigMap, and the Lease."""
