@@ -5,6 +5,7 @@ simply apply it again.
 """
 
 import shlex
+from collections import Counter
 from collections.abc import Collection, Iterable
 from enum import StrEnum
 from typing import Self
@@ -15,18 +16,20 @@ from msgspec.structs import replace
 
 from csi_ghost._records.scope import Scope
 from csi_ghost.proxmox.vms import VmId
+from csi_ghost.volumes import SLOTS
 
 VERSION = 1
 REQUEST_LIFE = 6 * 3600
 MAX_PAUSES = 100
+RECENT_ATTEMPTS = 50
+HOLDS_SHOWN = 100
+CALM_AFTER = 15 * 60
 
 _FIRST_BACKOFF = 5 * 60
 _LONGEST_BACKOFF = 2 * 3600
 _FAILURES_FORGOTTEN_AFTER = 24 * 3600
 # A ConfigMap holds 1 MiB. Requests get less than half, so they can never crowd out an attempt.
 _REQUEST_BYTES = 400_000
-_RECENT_ATTEMPTS = 50
-_HOLDS_SHOWN = 100
 
 
 class Outcome(StrEnum):
@@ -37,7 +40,7 @@ class Outcome(StrEnum):
 
 
 class Disk(Struct, frozen=True, forbid_unknown_fields=True):
-    """A ghost, as it is recorded and announced."""
+    """What an action is about, as it is recorded and announced."""
 
     pve_cluster: str
     vmid: int
@@ -60,12 +63,41 @@ class Disk(Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def scope(self) -> Scope:
-        return Scope(self.pve_cluster, self.vmid, self.k8s_node, self.volume)
+        return Scope(self.pve_cluster, self.vmid, self.k8s_node, self.volume or None)
 
 
 class Request(Struct, frozen=True, forbid_unknown_fields=True):
     scope: Scope
     alerted_at: float
+
+    def is_open(self, now: float) -> bool:
+        return now < self.alerted_at + REQUEST_LIFE
+
+
+def merge_requests(
+    known: Iterable[Request],
+    firing: Iterable[Scope],
+    resolved: Collection[Scope],
+    now: float,
+    room: int,
+) -> tuple[Request, ...]:
+    """Duplicates merge. When `room` bytes are full, the newest requests are left out.
+
+    More volumes than one VM has slots cannot all be in it, and become one request for the VM.
+    """
+    merged = {r.scope: r for r in known if r.is_open(now) and r.scope not in resolved}
+    merged |= {scope: Request(scope, now) for scope in firing}
+    crowd = Counter(scope.whole_vm for scope in merged)
+    kept: dict[Scope, Request] = {}
+    for scope, request in merged.items():
+        if scope.names_a_vm and crowd[scope.whole_vm] > len(SLOTS):
+            request = Request(scope.whole_vm, now)
+        if request.scope not in kept:
+            room -= len(msgspec.json.encode(request)) + 1
+            if room < 0:
+                break
+            kept[request.scope] = request
+    return tuple(kept.values())
 
 
 class Attempt(Struct, frozen=True, forbid_unknown_fields=True):
@@ -83,7 +115,8 @@ class Attempt(Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def undo(self) -> str:
-        return shlex.join(["qm", "set", str(self.disk.vmid), f"--{self.disk.slot}", self.drive])
+        """Not a bare `qm set`, which would unplug whatever has taken the slot since."""
+        return shlex.join(["ghostctl", "undo", self.id, "--apply"])
 
     def counts_at(self, now: float, window: float) -> bool:
         """By its maker's window or by ours, whichever is longer."""
@@ -129,7 +162,7 @@ class Ledger(Struct, frozen=True, forbid_unknown_fields=True):
     storm_seen_at: float | None = None
 
     def open_requests(self, now: float) -> tuple[Request, ...]:
-        return tuple(r for r in self.requests if now < r.alerted_at + REQUEST_LIFE)
+        return tuple(r for r in self.requests if r.is_open(now))
 
     def active_pauses(self, now: float) -> tuple[Pause, ...]:
         return tuple(pause for pause in self.pauses if pause.until is None or now < pause.until)
@@ -137,20 +170,16 @@ class Ledger(Struct, frozen=True, forbid_unknown_fields=True):
     def active_backoffs(self, now: float) -> tuple[Backoff, ...]:
         return tuple(backoff for backoff in self.backoffs if now < backoff.until)
 
+    def storm_left(self, now: float) -> float:
+        """For how many more seconds the last storm holds all work."""
+        return max((self.storm_seen_at or 0) + CALM_AFTER - now, 0)
+
     def budget_left(self, cap: int, window: float, now: float) -> int:
         return max(cap - sum(attempt.counts_at(now, window) for attempt in self.attempts), 0)
 
     def with_alerts(self, firing: Iterable[Scope], resolved: Collection[Scope], now: float) -> Self:
-        """Duplicates merge. When there is no more room, the newest requests are left out."""
-        merged = {r.scope: r for r in self.open_requests(now) if r.scope not in resolved}
-        merged |= {scope: Request(scope, now) for scope in firing}
-        kept, size = [], 0
-        for request in merged.values():
-            size += len(msgspec.json.encode(request)) + 1
-            if size > _REQUEST_BYTES:
-                break
-            kept.append(request)
-        return replace(self, requests=tuple(kept))
+        requests = merge_requests(self.requests, firing, resolved, now, _REQUEST_BYTES)
+        return replace(self, requests=requests)
 
     def without_requests(self, done: Collection[Request], now: float) -> Self:
         """One that was alerted again in the meantime differs in its time, and stays."""
@@ -165,7 +194,7 @@ class Ledger(Struct, frozen=True, forbid_unknown_fields=True):
             if a.outcome is not Outcome.REJECTED or a.disk.vm != attempt.disk.vm
         }
         attempts = list((kept | {attempt.id: attempt}).values())
-        older, recent = attempts[:-_RECENT_ATTEMPTS], attempts[-_RECENT_ATTEMPTS:]
+        older, recent = attempts[:-RECENT_ATTEMPTS], attempts[-RECENT_ATTEMPTS:]
         counting = [a for a in older if a.counts_at(now, 0)]
         return replace(
             self, attempts=(*counting, *recent), backoffs=self._backoffs_after(attempt, now)
@@ -181,7 +210,7 @@ class Ledger(Struct, frozen=True, forbid_unknown_fields=True):
     def with_holds(self, holds: Iterable[HeldDisk]) -> Self:
         known = {(held.disk, held.reason): held for held in self.holds}
         merged = [known.get((held.disk, held.reason), held) for held in holds]
-        return replace(self, holds=tuple(merged[:_HOLDS_SHOWN]))
+        return replace(self, holds=tuple(merged[:HOLDS_SHOWN]))
 
     def with_storm(self, seen_at: float) -> Self:
         return replace(self, storm_seen_at=max(seen_at, self.storm_seen_at or 0))

@@ -1,4 +1,4 @@
-"""Which ghosts a request, a pause or a command is about."""
+"""Which disks a request, a pause or a command is about."""
 
 from msgspec import Struct
 
@@ -21,6 +21,10 @@ class Scope(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
     @property
     def names_a_vm(self) -> bool:
         return self.vmid is not None or self.k8s_node is not None
+
+    @property
+    def whole_vm(self) -> "Scope":
+        return Scope(self.pve_cluster, self.vmid, self.k8s_node)
 
     def covers_vm(self, region: str, vmid: int | None, node: str | None) -> bool:
         """A region or id that is not known might be the one meant, so it counts."""
