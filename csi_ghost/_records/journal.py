@@ -1,7 +1,7 @@
 """All that is remembered beyond the ledger. This is a stored format: version 1.
 
-Ledger format 1 refuses unknown fields, so this lives under a second key of the same ConfigMap, which
-older releases leave alone. As there, times are Unix seconds and every change is a pure function.
+Ledger format 1 refuses unknown fields, so this lives under a second key of the same ConfigMap,
+which older releases leave alone. Times are Unix seconds, and every change is a pure function.
 """
 
 from collections.abc import Collection, Iterable
