@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
+from email.utils import formatdate
 from urllib.parse import parse_qsl, unquote
 
 from simulator.hooks import Hooks
@@ -45,6 +46,7 @@ class Endpoint(Hooks):
         self.log: deque[Request] = deque(maxlen=site.log_size)
         self.request_count = 0
         self.connection_count = 0
+        self.bytes_sent = 0
         self.in_flight = 0
         self.peak_concurrency = 0
         self._site = site
@@ -96,7 +98,7 @@ class Endpoint(Hooks):
     def clear_log(self) -> None:
         with self._mutex:
             self.log.clear()
-            self.request_count = self.connection_count = 0
+            self.request_count = self.connection_count = self.bytes_sent = 0
             self.peak_concurrency = self.in_flight
 
     def _serve(self, connection: Connection) -> None:
@@ -119,9 +121,23 @@ class Endpoint(Hooks):
                 or request.headers.get("connection") == "close"
             )
             request.status = reply.status
-            connection.stream.sendall(reply.encode(closing=closing))
+            if not proxmox and "gzip" in request.headers.get("accept-encoding", ""):
+                reply = reply.compressed()
+            self._send(connection, reply, closing=closing)
             if closing or reply.delivery == "truncated":
                 return
+
+    def _send(self, connection: Connection, reply: Reply, *, closing: bool) -> None:
+        def send(data: bytes) -> None:
+            with self._mutex:
+                self.bytes_sent += len(data)
+            connection.stream.sendall(data)
+
+        send(reply.encode(closing=closing, date=formatdate(int(self._site.clock()), usegmt=True)))
+        if reply.stream and reply.delivery == "whole":
+            for chunk in reply.stream:
+                send(b"%x\r\n%s\r\n" % (len(chunk), chunk))
+            send(b"0\r\n\r\n")
 
     def _read(self, connection: Connection) -> Request:
         method, target, headers, body = connection.read_request()

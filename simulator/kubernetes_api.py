@@ -1,12 +1,17 @@
-"""The Kubernetes API, without watches, discovery or any patch but the merge patch."""
+"""The Kubernetes API, without discovery or any patch but the merge patch."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from simulator.cluster import FENCE, Cluster
+import msgspec
+
+from simulator._changes import Watch
+from simulator._kubernetes_harm import harm_of
+from simulator.cluster import Cluster
 from simulator.messages import Reply, Request
 from simulator.resources import RESOURCES, KubernetesError, Object, Resource
-from simulator.selection import select
+from simulator.selection import select, selector
 from simulator.store import Store, merge
 
 _PATH = re.compile(
@@ -73,13 +78,14 @@ def _dispatch(cluster: Cluster, request: Request) -> Reply:
     _authorize(call)
     if call.verb == "list":
         return _list(call)
+    if call.verb == "watch":
+        return _watch(call)
     if call.verb == "get":
         return call.reply(call.stored())
     write = {"create": _create, "update": _update, "patch": _patch, "delete": _delete}[call.verb]
+    old = store.get(call.resource.plural, call.name, call.namespace)
     written, reply = write(call)
-    if call.resource.plural == "volumeattachments" and written["spec"]["attacher"] != FENCE:
-        name = written["metadata"]["name"]
-        cluster.witness.harm.append(f"{call.verb} of VolumeAttachment {name}, which is no fence")
+    cluster.witness.harm.extend(harm_of(store, call.verb, call.resource.plural, old, written))
     return reply
 
 
@@ -96,9 +102,11 @@ def _parse(store: Store, request: Request) -> Call:
         raise KubernetesError(404, "NotFound", "the server could not find the requested resource")
     verb = _VERBS.get((request.method, bool(parts["name"])))
     unplaced = resource.namespaced and not parts["namespace"] and verb != "list"
-    if verb is None or unplaced or request.query.get("watch", "").lower() in ("1", "true"):
+    if verb is None or unplaced:
         message = "the server does not allow this method on the requested resource"
         raise KubernetesError(405, "MethodNotAllowed", message)
+    if verb == "list" and _is_on(request, "watch"):
+        verb = "watch"
     if "dryRun" in request.query:
         raise _bad_request("the simulator has no dryRun")
     of_status = bool(parts["status"])
@@ -146,6 +154,30 @@ def _list(call: Call) -> Reply:
     return call.reply({"kind": f"{call.resource.kind}List", "metadata": metadata, "items": items})
 
 
+def _watch(call: Call) -> Reply:
+    request, matches = call.request, selector(call.resource, call.request.query)
+    version, seconds = request.query.get("resourceVersion", ""), request.query.get("timeoutSeconds")
+    if not version.isdecimal() or not (seconds and seconds.isdecimal()):
+        raise _bad_request("the simulator's watches need a resourceVersion and timeoutSeconds")
+
+    def selects(item: Object) -> bool:
+        return call.namespace in ("", item["metadata"].get("namespace")) and matches(item)
+
+    bookmarks = _is_on(request, "allowWatchBookmarks")
+    watch = Watch(call.store.changes, call.resource, selects, int(version), bookmarks)
+
+    def lines(seconds: float) -> Iterator[bytes]:
+        return (msgspec.json.encode(e) + b"\n" for e in watch.events(seconds, request.abandoned))
+
+    if call.store.holds_watches:
+        return Reply(stream=lines(int(seconds)))
+    return Reply(body=b"".join(lines(0)))
+
+
+def _is_on(request: Request, option: str) -> bool:
+    return request.query.get(option, "").lower() in ("1", "true")
+
+
 def _create(call: Call) -> tuple[Object, Reply]:
     new = _object(call)
     if call.namespace in call.store.missing_namespaces:
@@ -188,8 +220,21 @@ def _replace(call: Call, old: Object, new: Object) -> tuple[Object, Reply]:
         new = merge(old, {"metadata": checks}) | {"status": new.get("status", {})}
     elif call.resource.has_status:
         new = new | {"status": old.get("status", {})}
+    if call.resource.plural == "csinodes":
+        _check_drivers(call, old, new)
     written = call.store.replace(call.resource.plural, old, new)
     return written, call.reply(written)
+
+
+def _check_drivers(call: Call, old: Object, new: Object) -> None:
+    """A driver's entry may come and go, but not change."""
+    mutable = {"allocatable": None} if call.store.mutable_counts else {}
+    was = {driver["name"]: driver for driver in old["spec"].get("drivers") or ()}
+    for driver in new.get("spec", {}).get("drivers") or ():
+        if merge(was.get(driver.get("name"), driver), mutable) != merge(driver, mutable):
+            shown = msgspec.json.encode(driver).decode()
+            problem = f"CSINodeDriver: Invalid value: {shown}: field is immutable"
+            raise call.resource.invalid(call.name, problem)
 
 
 def _delete(call: Call) -> tuple[Object, Reply]:

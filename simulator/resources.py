@@ -117,6 +117,15 @@ def _attachment_problems(attachment: Object) -> Iterator[str]:
                 yield f"spec.source.inlineVolumeSpec.{field}: Required value"
 
 
+def _csi_node_problems(csi_node: Object) -> Iterator[str]:
+    for index, driver in enumerate(csi_node.get("spec", {}).get("drivers") or ()):
+        if not driver.get("nodeID"):
+            yield f"spec.drivers[{index}].nodeID: Required value"
+        if (count := driver.get("allocatable", {}).get("count", 0)) < 0:
+            why = "must be greater than or equal to 0"
+            yield f"spec.drivers[{index}].allocatable.count: Invalid value: {count}: {why}"
+
+
 def _configmap_problems(configmap: Object) -> Iterator[str]:
     if sum(len(value.encode()) for value in configmap.get("data", {}).values()) > _CONFIGMAP_BYTES:
         yield f"[]: Too long: may not be more than {_CONFIGMAP_BYTES} bytes"
@@ -143,6 +152,16 @@ RESOURCES = {
             "CSINode",
             "storage.k8s.io",
             update_needs_version=True,
+            delete_returns_object=True,
+            problems=_csi_node_problems,
+        ),
+        Resource("csidrivers", "CSIDriver", "storage.k8s.io", delete_returns_object=True),
+        Resource(
+            "persistentvolumeclaims",
+            "PersistentVolumeClaim",
+            namespaced=True,
+            has_status=True,
+            initial_status={"phase": "Pending"},
             delete_returns_object=True,
         ),
         Resource(

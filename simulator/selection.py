@@ -13,11 +13,21 @@ _FIELDS = {"pods": ("spec.nodeName", "status.phase")}
 
 
 def select(resource: Resource, items: list[Object], query: dict[str, str]) -> list[Object]:
-    tests = [_label_test(term.strip()) for term in _TERMS.findall(query.get("labelSelector", ""))]
-    tests += [_field_test(resource, t) for t in _TERMS.findall(query.get("fieldSelector", ""))]
-    for test in tests:
+    for test in _tests(resource, query):
         items = list(filter(test, items))
     return items
+
+
+def selector(resource: Resource, query: dict[str, str]) -> Callable[[Object], bool]:
+    tests = _tests(resource, query)
+    return lambda item: all(test(item) for test in tests)
+
+
+def _tests(resource: Resource, query: dict[str, str]) -> list[Callable[[Object], bool]]:
+    tests = [_label_test(term.strip()) for term in _TERMS.findall(query.get("labelSelector", ""))]
+    return tests + [
+        _field_test(resource, t) for t in _TERMS.findall(query.get("fieldSelector", ""))
+    ]
 
 
 def _label_test(term: str) -> Callable[[Object], bool]:

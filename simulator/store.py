@@ -8,7 +8,9 @@ import threading
 import time
 import uuid
 from collections.abc import Callable
+from dataclasses import dataclass
 
+from simulator._changes import Changes
 from simulator.resources import RESOURCES, KubernetesError, Object, Resource
 
 _MODIFIED = (
@@ -16,6 +18,12 @@ _MODIFIED = (
 )
 _SET_BY_SERVER = ("uid", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds")
 _OPEN_LISTS = 32
+
+
+@dataclass(frozen=True)
+class Backup:
+    objects: dict[str, dict[tuple[str, str], Object]]
+    version: int
 
 
 def timestamp(seconds: float) -> str:
@@ -44,13 +52,20 @@ class Store:
         self.denied: set[tuple[str, str]] = set()  # (verb, resource); either may be "*"
         self.missing_namespaces: set[str] = set()  # every other one exists
         self.page_size: int | None = None  # caps a client's limit, to make short lists page
-        self.version = 0
+        self.mutable_counts = True  # of CSINodes, as from Kubernetes 1.35
+        # On a virtual clock no time passes in a request, so a watch tells what it has and ends.
+        self.holds_watches = clock is time.time
+        self.changes = Changes(mutex, 0)
         self._objects: dict[str, dict[tuple[str, str], Object]] = {name: {} for name in RESOURCES}
         self._open_lists: dict[str, tuple[list[Object], int]] = {}
         self._pages = 0
         self._mutex = mutex
         self._clock = clock
         self._random = random.Random(f"kubernetes/{seed}")
+
+    @property
+    def version(self) -> int:
+        return self.changes.latest
 
     def allows(self, verb: str, resource: str) -> bool:
         return self.denied.isdisjoint((v, r) for v in (verb, "*") for r in (resource, "*"))
@@ -149,15 +164,58 @@ class Store:
         with self._mutex:
             self._open_lists.clear()
 
+    def expire_watches(self) -> None:
+        """Make a watch from any earlier version answer 410."""
+        with self._mutex:
+            self.changes.latest += 1
+            self.changes.forget(self.version)
+
+    def take_over(self, other: "Store") -> None:
+        """Be served in place of `other`, whose watches cannot go on here."""
+        if other is not self:
+            with other.changes.news:
+                other.changes.restarts += 1
+            self.changes.latest = max(self.version, other.version)
+            self.expire_watches()
+
+    def lag(self) -> None:
+        """From now on watches hear of no change, and give no sign of it. Lists stay true."""
+        with self._mutex:
+            if self.changes.horizon is None:
+                self.changes.horizon = self.version
+
+    def catch_up(self) -> None:
+        with self._mutex:
+            self.changes.horizon = None
+            self.changes.news.notify_all()
+
+    def backup(self) -> Backup:
+        with self._mutex:
+            return Backup({name: dict(kept) for name, kept in self._objects.items()}, self.version)
+
+    def restore(self, backup: Backup, *, bump_revision: bool = False) -> None:
+        """Restore etcd and restart the API server. Versions go back too, unless they are bumped."""
+        with self._mutex:
+            changes, unused = self.changes, self.version + 1
+            self._objects = {name: dict(kept) for name, kept in backup.objects.items()}
+            self._open_lists.clear()
+            changes.latest = unused if bump_revision else backup.version
+            # Where watches are not held, a 410 stands in for the connection that would break.
+            changes.forget(changes.latest if self.holds_watches else unused)
+            changes.restarts += 1
+            changes.news.notify_all()
+
     def _save(self, kind: Resource, new: Object) -> Object:
-        self.version += 1
+        self.changes.latest += 1
         new = _tidy(new)
         new["metadata"]["resourceVersion"] = str(self.version)
+        self.changes.record(kind.plural, self._objects[kind.plural].get(_key(new)), new)
         self._objects[kind.plural][_key(new)] = new
         return new
 
     def _remove(self, resource: str, old: Object) -> None:
-        self.version += 1
+        self.changes.latest += 1
+        self.changes.record(resource, old, None)
         del self._objects[resource][_key(old)]
 
 
