@@ -2,11 +2,11 @@
 
 import os
 import socket
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import reduce
 
-from csi_ghost.clock import SystemClock
 from csi_ghost.durations import format_duration
 from csi_ghost.errors import SettingsError, Unknown, or_unknown
 from csi_ghost.kube.api import Kube
@@ -19,6 +19,8 @@ from remediator.ledger import MAX_PAUSES, Ledger, Pause
 from remediator.scope import Scope
 from remediator.store import LedgerStore
 
+Names = str | Sequence[str] | None
+
 
 def describe_pause(pause: Pause, now: float) -> str:
     end = "until resumed" if pause.until is None else f"for {format_duration(pause.until - now)}"
@@ -26,24 +28,27 @@ def describe_pause(pause: Pause, now: float) -> str:
 
 
 def pause(
-    settings: Settings, node: str | None, volume: str | None, reason: str, duration: float | None
+    settings: Settings, node: Names, volume: Names, reason: str, duration: float | None
 ) -> Exit:
+    """With nodes and volumes both, it pauses each of those volumes on each of those nodes."""
     if duration == 0:
         raise SettingsError("--for: must be longer than zero; leave it out to pause until resumed")
-    now = SystemClock().now()
     by = f"{os.environ.get('USER') or 'ghostctl'}@{socket.gethostname()}"
-    until = None if duration is None else now + duration
+    nodes = _nodes(settings, node)
 
     with closing(Kube(settings.kubernetes)) as kube:
-        pauses = [Pause(scope, reason, by, now, until) for scope in _scopes(kube, node, volume)]
+        scopes = _scopes(nodes, _stored_names(kube, nodes, _listed(volume)))
+        read_ledger_or_warn(kube)
+        now = kube.clock.now()
+        until = None if duration is None else now + duration
+        pauses = [Pause(scope, reason, by, now, until) for scope in scopes]
 
         def add(ledger: Ledger) -> Ledger:
             ledger = reduce(Ledger.with_pause, pauses, ledger)
             if len(ledger.pauses) > MAX_PAUSES:
-                raise SettingsError(f"there are {MAX_PAUSES} pauses already; resume some first")
+                raise SettingsError(f"there can be {MAX_PAUSES} pauses at most; resume some first")
             return ledger
 
-        read_ledger_or_warn(kube)
         ledger = LedgerStore(kube).update(add)
     for new in pauses:
         Terminal().paragraph(f"Paused, in namespace {kube.namespace}: {describe_pause(new, now)}")
@@ -52,37 +57,64 @@ def pause(
     return Exit.OK
 
 
-def resume(settings: Settings, node: str | None, volume: str | None, every: bool) -> Exit:
+def resume(settings: Settings, node: Names, volume: Names, every: bool) -> Exit:
     if every and (node or volume):
         raise SettingsError("--all: cannot go with --node or --volume")
-    now, typed, terminal = SystemClock().now(), Scope(k8s_node=node, volume=volume), Terminal()
+    nodes, volumes, terminal = _nodes(settings, node), _listed(volume), Terminal()
     with closing(Kube(settings.kubernetes)) as kube:
-        scopes = {typed, *_scopes(kube, node, volume)}
+        stored = _stored_names(kube, nodes, volumes)
         ledger = read_ledger_or_warn(kube)
+        now = kube.clock.now()
+        scopes = {*_scopes(nodes, stored), *_scopes(nodes, volumes)}
         if ended := [p for p in ledger.active_pauses(now) if every or p.scope in scopes]:
             ledger = LedgerStore(kube).update(lambda current: current.without_pauses(ended))
     for gone in ended:
         terminal.paragraph(f"Ended the pause of {gone.scope}, by {gone.by}: {gone.reason}")
-    if not ended:
-        terminal.paragraph(f"Namespace {kube.namespace} had no pause of {typed}.")
+    for scope in _scopes(nodes, stored):
+        if not (every and ended) and all(gone.scope != scope for gone in ended):
+            terminal.paragraph(f"Namespace {kube.namespace} had no pause of {scope}.")
     for left in ledger.active_pauses(now):
         terminal.paragraph(f"Still paused: {describe_pause(left, now)}")
     return Exit.OK
 
 
-def _scopes(kube: Kube, node: str | None, volume: str | None) -> list[Scope]:
-    """A volume is stored as `storage:disk`, the one name that outlives its claim and its PV."""
-    typed = [Scope(k8s_node=node, volume=volume)]
-    if not (node or volume):
-        return typed
+def _listed(names: Names) -> Sequence[str]:
+    return [names] if isinstance(names, str) else names or []
+
+
+def _nodes(settings: Settings, names: Names) -> list[str]:
+    """A name need not exist yet, but a VM's id must lead to a node."""
+    from ghostctl import lookup
+
+    return [
+        lookup.resolve_node(settings, name) if name.isdecimal() else name for name in _listed(names)
+    ]
+
+
+def _scopes(nodes: Sequence[str], volumes: Sequence[str]) -> list[Scope]:
+    every: list[str | None] = [None]
+    scopes = (Scope(k8s_node=n, volume=v) for n in nodes or every for v in volumes or every)
+    return list(dict.fromkeys(scopes))
+
+
+def _stored_names(kube: Kube, nodes: Sequence[str], volumes: Sequence[str]) -> Sequence[str]:
+    """A volume is stored as `storage:disk`, the one name that outlives its claim and its PV.
+
+    It also warns of each node and volume that the cluster does not know.
+    """
+    if not (nodes or volumes):
+        return []
     with ThreadPoolExecutor() as pool:
         cluster = or_unknown(read_cluster, kube, pool)
     if isinstance(cluster, Unknown):
         warn(f"could not check the names: {cluster.cause}")
-        return typed
-    if node and (problem := unknown_node(node, cluster)):
-        warn(problem)
-    volumes = cluster.volumes_called(volume) if volume else []
-    if volume and not volumes:
-        warn(unknown_volume(volume))
-    return [Scope(k8s_node=node, volume=str(found)) for found in volumes] or typed
+        return volumes
+    for node in nodes:
+        if problem := unknown_node(node, cluster):
+            warn(problem)
+    stored = []
+    for volume in volumes:
+        if not (found := cluster.volumes_called(volume)):
+            warn(unknown_volume(volume))
+        stored += [str(name) for name in found] or [volume]
+    return stored
