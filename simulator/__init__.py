@@ -11,14 +11,17 @@
     assert world.harm() == []
 
 States and actors are in `world`, `cluster`, `actors` and `driver`; Proxmox's own faults are fields
-of `Vm` and `Region`; network faults are in `hooks`; request logs are on each `Endpoint`.
+of `Vm` and `Region`, and what they leave in QEMU is in `Vm.qemu`;
+network faults are in `hooks`; request logs are on each `Endpoint`.
 """
 
+from simulator._qemu import Mishap
 from simulator.access import (
     ADMINISTRATOR,
     AUDITOR,
     DETACH_TOKEN,
     DETACHER,
+    OPTIONAL_RIGHTS,
     READ_TOKEN,
     READER,
     Account,
@@ -49,6 +52,7 @@ __all__ = [
     "DETACH_TOKEN",
     "DRIVER",
     "FENCE",
+    "OPTIONAL_RIGHTS",
     "READER",
     "READ_TOKEN",
     "SCENARIOS",
@@ -57,6 +61,7 @@ __all__ = [
     "DriverError",
     "Endpoint",
     "Hook",
+    "Mishap",
     "Node",
     "Region",
     "Removal",

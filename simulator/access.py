@@ -8,7 +8,16 @@ DETACH_TOKEN = "ghost@pve!remediator"
 READER = frozenset({"VM.Audit"})
 DETACHER = READER | {"VM.Config.Disk"}
 AUDITOR = READER | {"Sys.Audit", "Datastore.Audit"}
-ADMINISTRATOR = AUDITOR | DETACHER | {"Datastore.Allocate", "Datastore.AllocateSpace"}
+# The monitor, the guest agent, putting an entry back, and the placeholder.
+OPTIONAL_RIGHTS = frozenset(
+    {"Sys.Audit", "VM.GuestAgent.Audit", "Datastore.Audit", "VM.Config.CDROM"}
+)
+ADMINISTRATOR = (
+    DETACHER
+    | OPTIONAL_RIGHTS
+    | {"Datastore.Allocate", "Datastore.AllocateSpace", "VM.Config.Options"}
+)
+ROOT = "root@pam"
 
 
 @dataclass

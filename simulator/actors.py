@@ -8,7 +8,8 @@ import functools
 from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from simulator.cluster import DRIVER, Cluster, Node, Volume
+from simulator._manifests import running_status
+from simulator.cluster import DRIVER, Cluster, Node, Volume, claimed_slot
 
 
 class Actor:
@@ -111,21 +112,36 @@ class Kubelet(Actor):
 
     @step
     def mount(self, node: Node, volume: Volume, *, writing: bool = False) -> bool:
-        """Mount the device in the attachment's slot. Like the driver, trust that it is ours."""
+        """Mount the device in the attachment's slot, and start the pods that waited for it.
+
+        Each try reads the attachment anew. Like the driver, it trusts that the device is ours.
+        """
+        if not (node.ready and node.vm.running and self.cluster.wants(node, volume)):
+            return False
+        is_mounted = volume in node.mounts and not node.mounts[volume].powered_off
+        if not is_mounted and not self._stage(node, volume, writing=writing):
+            return False
+        return self._start_pods(node, volume) or not is_mounted
+
+    def _stage(self, node: Node, volume: Volume, *, writing: bool) -> bool:
         found = self.cluster.attachment(node, volume)
         if (
-            not (found and node.ready and self.cluster.wants(node, volume))
-            or volume in node.mounts
+            not (found and (slot := claimed_slot(found)))
             or volume.unique_name not in self._listed(node, "volumesInUse")
             or _attached_entry(volume) not in self._listed(node, "volumesAttached")
+            or not (device := node.vm.stage(slot, volume.volid, writing=writing))
         ):
             return False
-        slot = f"scsi{found['status'].get('attachmentMetadata', {}).get('lun')}"
-        if slot not in node.vm.devices:
-            return False
-        node.vm.mount(slot, writing=writing)
-        node.mounts[volume] = node.vm.devices[slot]
+        node.mounts[volume] = device
         return True
+
+    def _start_pods(self, node: Node, volume: Volume) -> bool:
+        pods = (self.store.get("pods", name, volume.namespace) for name in node.pods[volume])
+        waiting = [pod for pod in pods if pod and pod["status"]["phase"] == "Pending"]
+        for pod in waiting:
+            status = running_status(self.cluster.clock())
+            self.store.replace("pods", pod, pod | {"status": status})
+        return bool(waiting)
 
     @step
     def unmount(self, node: Node, volume: Volume) -> bool:

@@ -6,6 +6,9 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from simulator import _manifests
+from simulator._qemu import Mishap
+from simulator._storage import Image
 from simulator.region import Region
 from simulator.resources import Object
 from simulator.store import Store
@@ -13,21 +16,9 @@ from simulator.update import Update
 from simulator.vm import Device, Vm
 from simulator.witness import Removal, Witness
 
-DRIVER = "csi.proxmox.sinextra.dev"
+DRIVER = _manifests.DRIVER
 FENCE = "fence.csi-ghost"
 
-# Typed clients refuse a nodeInfo that lacks any of these.
-_NODE_INFO = {
-    "architecture": "amd64",
-    "bootID": "",
-    "containerRuntimeVersion": "containerd://2.1.4",
-    "kernelVersion": "6.12.0",
-    "kubeProxyVersion": "",
-    "kubeletVersion": "v1.34.0",
-    "machineID": "",
-    "operatingSystem": "linux",
-    "osImage": "Linux",
-}
 _WORKLOADS = (
     ("databases", "postgres-data"),
     ("monitoring", "prometheus-db"),
@@ -49,6 +40,14 @@ class Volume:
     claim: str
     # The nodes where the actors may have something to do about it.
     nodes: list["Node"] = field(default_factory=list, repr=False)
+
+    @property
+    def region(self) -> str:
+        return self.handle.split("/")[0]
+
+    @property
+    def zone(self) -> str:
+        return self.handle.split("/")[1]
 
     @property
     def unique_name(self) -> str:
@@ -80,12 +79,18 @@ class Cluster:
         self.nodes: dict[str, Node] = {}
         self.volumes: list[Volume] = []
         self.late_puts: list[Update] = []
-        self.witness = Witness(self._has_attachment)
+        self.witness = Witness(self._has_attachment, self._claims)
         self.region("r1")
 
     def harm(self) -> list[str]:
         """Everything that a client did and never should have."""
         return list(self.witness.harm)
+
+    def mishaps(self) -> list[Mishap]:
+        """Every mounted disk that was lost and every wrong volume mounted, whoever caused it."""
+        with self.lock:
+            vms = [vm for region in self.regions.values() for vm in region.vms.values()]
+            return [mishap for vm in vms for mishap in vm.mishaps]
 
     @property
     def removals(self) -> list[Removal]:
@@ -96,14 +101,27 @@ class Cluster:
         return list(self.witness.destroyed)
 
     def land_late_puts(self) -> int:
-        """Carry out the PUTs that were answered with a 596, and say how many there were."""
+        """Carry out the PUTs that were answered with a 596, and say how many there were.
+
+        Those that wait for a stalled pvedaemon go on waiting.
+        """
         with self.lock:
+            due = [put for put in self.late_puts if not put.region.hosts[put.host].daemon_stalled]
             # Those that hold a file lock go first, as the others are waiting for it.
-            landing = sorted(self.late_puts, key=lambda update: update.holding is None)
-            self.late_puts.clear()
-            for update in landing:
+            for update in sorted(due, key=lambda update: update.holding is None):
+                self.late_puts.remove(update)
                 update.land()
-            return len(landing)
+            return len(due)
+
+    def stall_daemon(self, host: str = "pve1", region: str = "r1") -> None:
+        """Until `resume_daemon`, the host serves only configs. All else gets a 596."""
+        self.regions[region].hosts[host].daemon_stalled = True
+
+    def resume_daemon(self, host: str = "pve1", region: str = "r1") -> None:
+        """The late PUTs land before the host answers anything else."""
+        with self.lock:
+            self.regions[region].hosts[host].daemon_stalled = False
+            self.land_late_puts()
 
     def region(self, name: str = "r1") -> Region:
         """The region, made on first mention. `Simulator.load` gives a new one its endpoint."""
@@ -158,10 +176,12 @@ class Cluster:
             spec = {"providerID": provider_id.format_map(facts)} if provider_id else {}
             status = {
                 "conditions": [{"type": "Ready", "status": "True"}],
-                "nodeInfo": _NODE_INFO | {"systemUUID": system_uuid.format_map(facts)},
+                "nodeInfo": _manifests.NODE_INFO | {"systemUUID": system_uuid.format_map(facts)},
             }
             self.kubernetes.create("nodes", {"metadata": metadata, "spec": spec, "status": status})
-            self.kubernetes.create("csinodes", _csi_node(name, node_id.format_map(facts), limit))
+            self.kubernetes.create(
+                "csinodes", _manifests.csi_node(name, node_id.format_map(facts), limit)
+            )
             self.nodes[name] = Node(name, vm)
             return self.nodes[name]
 
@@ -205,7 +225,8 @@ class Cluster:
                 claim=claim or f"{workload}-{ordinal}",
             )
             if with_pv:
-                self.kubernetes.create("persistentvolumes", _persistent_volume(volume))
+                self.kubernetes.create("persistentvolumes", _manifests.persistent_volume(volume))
+            self.region(region).storage.add(volume.volid, Image(zone, self.clock()))
             self.volumes.append(volume)
             return volume
 
@@ -213,7 +234,7 @@ class Cluster:
         """Schedule a pod that uses the volume, and return its name. The actors do the rest."""
         with self.lock:
             node = self.node(node)
-            pod = _pod(node, volume, ephemeral=ephemeral)
+            pod = _manifests.pod(node.name, volume, ephemeral=ephemeral)
             name: str = self.kubernetes.create("pods", pod)["metadata"]["name"]
             node.pods.setdefault(volume, []).append(name)
             if node not in volume.nodes:
@@ -240,61 +261,24 @@ class Cluster:
         attachments = self.kubernetes.all("volumeattachments")
         return [found for found in attachments if found["spec"]["attacher"] == FENCE]
 
+    def _claims(self, vm: Vm) -> dict[str, str | None]:
+        return {
+            volume.volid: claimed_slot(found)
+            for volume in self.volumes
+            for node in volume.nodes
+            if node.vm is vm
+            and (found := self.attachment(node, volume))
+            and found["status"]["attached"]
+        }
+
     def _has_attachment(self, vm: Vm, volid: str) -> bool:
         nodes = [node for node in self.nodes.values() if node.vm is vm]
         volumes = [volume for volume in self.volumes if volume.volid == volid]
         return any(self.attachment(node, volume) for node in nodes for volume in volumes)
 
 
-def _csi_node(name: str, node_id: str, limit: int | None) -> Object:
-    driver: Object = {"name": DRIVER, "nodeID": node_id}
-    if limit is not None:
-        driver["allocatable"] = {"count": limit}
-    return {"metadata": {"name": name}, "spec": {"drivers": [driver] if node_id else None}}
-
-
-def _persistent_volume(volume: Volume) -> Object:
-    return {
-        "metadata": {"name": volume.pv},
-        "spec": {
-            "accessModes": ["ReadWriteOnce"],
-            "capacity": {"storage": "10Gi"},
-            "claimRef": {
-                "apiVersion": "v1",
-                "kind": "PersistentVolumeClaim",
-                "namespace": volume.namespace,
-                "name": volume.claim,
-                "uid": volume.pv.removeprefix("pvc-"),
-            },
-            "csi": {"driver": DRIVER, "volumeHandle": volume.handle, "fsType": "ext4"},
-            "persistentVolumeReclaimPolicy": "Retain",
-            "storageClassName": "proxmox",
-            "volumeMode": "Filesystem",
-        },
-        "status": {"phase": "Bound"},
-    }
-
-
-def _pod(node: Node, volume: Volume, *, ephemeral: bool) -> Object:
-    use: Object
-    if ephemeral:
-        # An ephemeral volume's claim is named after the pod and the volume.
-        name, _, volume_name = volume.claim.rpartition("-")
-        metadata = {"name": name}
-        template = {
-            "accessModes": ["ReadWriteOnce"],
-            "resources": {"requests": {"storage": "10Gi"}},
-        }
-        use = {"name": volume_name, "ephemeral": {"volumeClaimTemplate": {"spec": template}}}
-    else:
-        metadata = {"generateName": f"{volume.claim}-"}
-        use = {"name": "data", "persistentVolumeClaim": {"claimName": volume.claim}}
-    return {
-        "metadata": metadata | {"namespace": volume.namespace},
-        "spec": {
-            "nodeName": node.name,
-            "containers": [{"name": "main", "image": "example.com/app"}],
-            "volumes": [use],
-        },
-        "status": {"phase": "Running"},
-    }
+def claimed_slot(attachment: Object) -> str | None:
+    """Where the kubelet will look for the disk. It refuses an attachment with no metadata."""
+    status = attachment["status"]
+    lun = (status.get("attachmentMetadata") or {}).get("lun")
+    return f"scsi{lun}" if lun and status["attached"] else None

@@ -9,7 +9,7 @@ from typing import Literal
 
 from simulator.actors import Actor, step
 from simulator.cluster import Node, Volume
-from simulator.drives import DRIVER_SLOTS, csi_drive, wwn
+from simulator.drives import DRIVER_SLOTS, csi_drive, is_cdrom, wwn
 from simulator.resources import Object
 from simulator.store import timestamp
 from simulator.vm import Vm
@@ -68,6 +68,8 @@ def _check_writable(vm: Vm) -> None:
 
 
 def _begin_attach(vm: Vm, volid: str, wanted: str | None = None) -> str:
+    if not vm.storage.has(volid):
+        raise DriverError(f"volume {volid} not found")
     if adopted := _visible_slot(vm, volid):
         return adopted
     view = vm.default_view()
@@ -75,13 +77,15 @@ def _begin_attach(vm: Vm, volid: str, wanted: str | None = None) -> str:
     if slot is None:
         raise DriverError("no free lun found")
     _check_writable(vm)
+    if is_cdrom(vm.config.get(slot)):
+        raise DriverError(f"403 Permission check failed (/vms/{vm.vmid}, VM.Config.CDROM)")
     vm.queue_add(slot, csi_drive(volid, slot))
     vm.driver_task = lambda: vm.apply_pending([slot])
     return slot
 
 
 def _begin_detach(vm: Vm, volid: str) -> None:
-    if (slot := _visible_slot(vm, volid)) is None:
+    if (slot := _visible_slot(vm, volid)) is None or not vm.storage.has(volid):
         return
     _check_writable(vm)
     if vm.config.get("protection") in (1, "1"):

@@ -6,10 +6,19 @@ _DRIVE_KEY = re.compile(r"(scsi|ide|sata|virtio|unused)\d+")
 _OWNER = re.compile(r"(?:vm|base)-(\d+)-")
 
 DRIVER_SLOTS = tuple(f"scsi{lun}" for lun in range(1, 30))
+NO_MEDIUM = "none"
 
 
 def is_drive(key: str) -> bool:
     return _DRIVE_KEY.fullmatch(key) is not None
+
+
+def is_cdrom(drive: object) -> bool:
+    return "media=cdrom" in str(drive).split(",")
+
+
+def lun_of(slot: str) -> int:
+    return int(slot.removeprefix("scsi"))
 
 
 def volid_of(drive: object) -> str:
@@ -29,7 +38,7 @@ def owner_of(volid: str) -> int | None:
 
 
 def wwn(slot: str) -> str:
-    return "0x" + f"PVC-ID{int(slot.removeprefix('scsi')):02d}".encode().hex()
+    return "0x" + f"PVC-ID{lun_of(slot):02d}".encode().hex()
 
 
 def csi_drive(volid: str, slot: str) -> str:

@@ -1,61 +1,38 @@
-"""The Proxmox VE API of one region. Of the writes, it has only the deletion of drives."""
+"""The Proxmox VE API of one region. Of the writes, it has only changes to a config."""
 
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
 from urllib.parse import unquote
 
+from simulator import _storage_api, _vm_api
+from simulator._call import Call, Row
 from simulator.access import Account
 from simulator.cluster import Cluster
 from simulator.messages import Reply, Request
 from simulator.region import Region
-from simulator.update import ProxmoxError, Update, find_vm, invalid
-from simulator.vm import Device, Vm
+from simulator.update import ProxmoxError, invalid
+from simulator.vm import Vm
 
-Row = dict[str, Any]
+__all__ = ["Call", "Route", "Row", "handle"]
 
 _STATUS_LIFETIME = 300
-_DRIVE_COUNTS = {"scsi": 31, "ide": 4, "sata": 6, "virtio": 16, "unused": 256}
-_DRIVE_KEYS = {f"{bus}{index}" for bus, count in _DRIVE_COUNTS.items() for index in range(count)}
 _STANDARD_PATHS = ("/", "/access", "/nodes", "/pool", "/sdn", "/storage", "/vms")
 _BOOLEANS = ("current", "force", "full", "skiplock")
 _UNKNOWN = "property is not defined in schema and the schema does not allow additional properties"
-
-
-@dataclass(slots=True)
-class Call:
-    cluster: Cluster
-    region: Region
-    account: Account
-    params: dict[str, str]
-    host: str = ""
-    kind: str = "qemu"
-    vmid: str = ""
-
-    def require(self, privilege: str, path: str) -> None:
-        if not self.account.may(privilege, path):
-            raise ProxmoxError(403, f"Permission check failed ({path}, {privilege})")
-
-    def vm(self) -> Vm:
-        return find_vm(self.region, self.host, int(self.vmid), self.kind)
-
-    def visible_vms(self) -> list[Vm]:
-        vms = self.region.vms.values()
-        return [vm for vm in vms if self.account.may("VM.Audit", f"/vms/{vm.vmid}")]
-
-    def shuffled(self, rows: list[Row]) -> list[Row]:
-        noise = self.region.shuffler.random
-        return sorted(rows, key=lambda _: noise())
 
 
 def handle(cluster: Cluster, request: Request) -> Reply:
     if (region := cluster.regions.get(request.region)) is None:
         return Reply(595)
     try:
-        return _dispatch(cluster, region, request)
+        reply = _dispatch(cluster, region, request)
     except ProxmoxError as error:
-        return replace(_error_reply(region, error), delay=error.delay)
+        reply = replace(_error_reply(region, error), delay=error.delay)
+    if region.pace:
+        region.pace.sleep(region.pace.seconds_per_call + reply.delay)
+    return reply
 
 
 def _dispatch(cluster: Cluster, region: Region, request: Request) -> Reply:
@@ -67,7 +44,9 @@ def _dispatch(cluster: Cluster, region: Region, request: Request) -> Reply:
         raise ProxmoxError(501, f"Unexpected content for method '{request.method}'")
     route, parts = _route(request, path)
     call = Call(cluster, region, account, _params(request), **parts)
-    if route.privilege:
+    if call.storage:
+        call.require(route.privilege, f"/storage/{call.storage}")
+    elif route.privilege:
         call.require(route.privilege, f"/vms/{call.vmid}" if call.vmid else "/")
     if call.host:
         if (host := region.hosts.get(call.host)) is None:
@@ -77,8 +56,11 @@ def _dispatch(cluster: Cluster, region: Region, request: Request) -> Reply:
             raise ProxmoxError(595, "No route to host")
         if host.hanging:
             return Reply(596, stall=lambda: host.hanging)
+        if host.daemon_stalled and route.waits_for_daemon:
+            raise ProxmoxError(596, "Connection timed out", delay=30)
     _check_schema(call.params, route.parameters)
-    return Reply.of({"data": route.answer(call)})
+    reply = Reply.of({"data": route.answer(call)})
+    return replace(reply, delay=call.delay) if call.delay else reply
 
 
 def _route(request: Request, path: str) -> tuple["Route", dict[str, str]]:
@@ -114,7 +96,7 @@ def _error_reply(region: Region, error: ProxmoxError) -> Reply:
     if error.errors:
         body["errors"] = error.errors
     if not region.old_errors:
-        body["message"] = f"{error.reason}\n"
+        body["message"] = error.reason if error.status == 501 else f"{error.reason}\n"
     return Reply.of(body, error.status, error.reason)
 
 
@@ -206,6 +188,8 @@ def _resources(call: Call) -> list[Row]:
     rows = _hosts(call) if wanted in (None, "node") else []
     if wanted in (None, "vm"):
         rows += [_resource(call.region, vm) for vm in call.visible_vms()]
+    if wanted in (None, "storage"):
+        rows += _storage_api.resources(call)
     return call.shuffled(rows)
 
 
@@ -216,103 +200,14 @@ def _resource(region: Region, vm: Vm) -> Row:
     since = region.hosts[vm.host].offline_since
     if since is not None and region.clock() - since >= _STATUS_LIFETIME:
         return row | {"status": "unknown"}
-    return row | _summary(vm) | {"template": vm.config.get("template", 0)}
-
-
-def _summary(vm: Vm) -> Row:
-    return {
-        "vmid": vm.vmid,
-        "name": vm.name,
-        "status": "running" if vm.running else "stopped",
-        "uptime": 86400 if vm.running else 0,
-        "maxmem": 16 << 30,
-    }
+    return row | _vm_api.summary(vm) | {"template": vm.config.get("template", 0)}
 
 
 def _guests(call: Call) -> list[Row]:
     vms = [vm for vm in call.visible_vms() if (vm.host, vm.kind) == (call.host, call.kind)]
-    return call.shuffled([_summary(vm) for vm in vms])
-
-
-def _config(call: Call) -> Row:
-    vm = call.vm()
-    current, snapshot = call.params.get("current") == "1", call.params.get("snapshot")
-    if snapshot is None:
-        view = vm.config if current else vm.default_view()
-    elif current:
-        raise invalid({"snapshot": "cannot use 'snapshot' parameter with 'current'"})
-    elif snapshot in vm.snapshots:
-        view = vm.snapshots[snapshot]
-    else:
-        raise ProxmoxError(500, f"snapshot '{snapshot}' does not exist")
-    return view | {"digest": vm.digest()}
-
-
-def _pending(call: Call) -> list[Row]:
-    vm = call.vm()
-    current = vm.config | {"digest": vm.digest()}
-    rows: dict[str, Row] = {key: {"key": key, "value": value} for key, value in current.items()}
-    for key, value in vm.pending.items():
-        rows.setdefault(key, {"key": key})["pending"] = value
-    for key, forced in vm.deletes.items():
-        rows.setdefault(key, {"key": key})["delete"] = 2 if forced else 1
-    return call.shuffled(list(rows.values()))
-
-
-def _status(call: Call) -> Row:
-    vm = call.vm()
-    status = _summary(vm) | {"ha": {"managed": 0}}
-    status["qmpstatus"] = status["status"]
-    if "lock" in vm.config:
-        status["lock"] = vm.config["lock"]
-    if vm.running and not vm.monitor_stuck:
-        now = vm.clock()
-        status["blockstat"] = {slot: _counters(device, now) for slot, device in vm.devices.items()}
-    return status
-
-
-def _counters(device: Device, now: float) -> Row:
-    writes = int(device.seconds_written(now) * 1000)
-    return {
-        "rd_bytes": 1 << 20,
-        "rd_operations": 256,
-        "wr_bytes": writes * 4096,
-        "wr_operations": writes,
-        "flush_operations": writes // 10,
-    }
-
-
-def _put_config(call: Call) -> None:
-    keys = re.findall(r"[^,; ]+", call.params.get("delete", call.params.get("idlist", "")))
-    if "skiplock" in call.params:
-        raise invalid({"skiplock": "Only root may use this option."})
-    if "force" in call.params and not keys:
-        raise invalid({"force": "missing property - 'force' requires 'delete'"})
-    if not keys:
-        raise ProxmoxError(500, "no options specified")
-    for key in keys:
-        if key not in _DRIVE_KEYS:
-            raise invalid({"delete": f"unknown option '{key}'"})
-    vm = call.vm()
-    update = Update(
-        call.region,
-        call.cluster.witness,
-        call.account,
-        call.host,
-        vm.vmid,
-        keys,
-        digest=call.params.get("digest", ""),
-        force=call.params.get("force") == "1",
-        sent_at=vm.clock(),
-    )
-    late, vm.late_put = vm.late_put, None
-    if late is None:
-        update.run()
-        return
-    if late == "begun":
-        update.begin()
-    call.cluster.late_puts.append(update)
-    raise ProxmoxError(596, "Connection timed out", delay=30)
+    is_full = call.params.get("full") == "1"
+    rows = [_vm_api.summary(vm) | (_vm_api.from_qemu(call, vm) if is_full else {}) for vm in vms]
+    return call.shuffled(rows)
 
 
 @dataclass(frozen=True)
@@ -320,22 +215,42 @@ class Route:
     method: str
     path: str
     answer: Callable[[Call], object]
-    privilege: str = ""
+    privilege: str = ""  # any one of those that bars separate
     parameters: tuple[str, ...] = ()
+    waits_for_daemon: bool = False
 
 
 _GUESTS = r"/nodes/(?P<host>[^/]+)/(?P<kind>qemu|lxc)"
 _GUEST = _GUESTS + r"/(?P<vmid>\d+)"
 _VM = r"/nodes/(?P<host>[^/]+)/qemu/(?P<vmid>\d+)"
-_DELETE = ("delete", "digest", "force", "skiplock")
+_STORAGES = r"/nodes/(?P<host>[^/]+)/storage"
+_UPDATE = ("delete", "digest", "force", "revert", "skiplock", *_vm_api.SETTABLE)
+_MAY_CONFIGURE = "|".join(
+    f"VM.Config.{part}"
+    for part in ("Disk", "CDROM", "CPU", "Memory", "Network", "HWType", "Options", "Cloudinit")
+)
+_MAY_ASK_AGENT = "VM.GuestAgent.Audit|VM.GuestAgent.Unrestricted"
+_MAY_MONITOR = "Sys.Audit|Sys.Modify"
+_in_daemon = partial(Route, waits_for_daemon=True)
 _ROUTES = (
-    Route("GET", f"{_GUEST}/pending", _pending, "VM.Audit"),
-    Route("GET", f"{_VM}/status/current", _status, "VM.Audit"),
+    Route("GET", f"{_GUEST}/pending", _vm_api.pending, "VM.Audit"),
+    _in_daemon("GET", f"{_VM}/status/current", _vm_api.status, "VM.Audit"),
     Route("GET", "/cluster/resources", _resources, parameters=("type",)),
-    Route("GET", f"{_GUEST}/config", _config, "VM.Audit", ("current", "snapshot")),
-    Route("PUT", f"{_VM}/config", _put_config, "VM.Config.Disk", _DELETE),
-    Route("PUT", f"{_VM}/unlink", _put_config, "VM.Config.Disk", ("idlist", "force")),
-    Route("GET", _GUESTS, _guests, parameters=("full",)),
+    Route("GET", f"{_GUEST}/config", _vm_api.config, "VM.Audit", ("current", "snapshot")),
+    Route("PUT", f"{_VM}/config", _vm_api.put_config, _MAY_CONFIGURE, _UPDATE),
+    Route("PUT", f"{_VM}/unlink", _vm_api.put_config, "VM.Config.Disk", ("idlist", "force")),
+    _in_daemon("POST", f"{_VM}/monitor", _vm_api.monitor, _MAY_MONITOR, ("command",)),
+    _in_daemon("GET", f"{_VM}/agent/get-fsinfo", _vm_api.filesystems, _MAY_ASK_AGENT),
+    _in_daemon("GET", _GUESTS, _guests, parameters=("full",)),
+    _in_daemon("GET", _STORAGES, _storage_api.on_host, parameters=("content", "enabled")),
+    _in_daemon(
+        "GET",
+        _STORAGES + r"/(?P<storage>[^/]+)/content",
+        _storage_api.content,
+        _storage_api.MAY_LIST,
+        ("content", "vmid"),
+    ),
+    Route("GET", "/storage", _storage_api.definitions),
     Route("GET", "/nodes", _hosts),
     Route("GET", "/cluster/status", _cluster_status, "Sys.Audit"),
     Route("GET", "/access/permissions", _permissions, parameters=("path",)),

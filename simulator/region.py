@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+from simulator._storage import Storage
 from simulator.access import DETACH_TOKEN, DETACHER, READ_TOKEN, READER, Account
 from simulator.vm import Vm
 
@@ -15,6 +16,14 @@ from simulator.vm import Vm
 class Host:
     offline_since: float | None = None
     hanging: bool = False  # requests for it get no answer until the 596, 30 real seconds later
+    # pvedaemon's workers are stopped: all but config reads get a 596, and writes wait their turn.
+    daemon_stalled: bool = False
+
+
+@dataclass(frozen=True)
+class Pace:
+    seconds_per_call: float
+    sleep: Callable[[float], None]
 
 
 class Region:
@@ -27,6 +36,8 @@ class Region:
         self.vms: dict[int, Vm] = {}
         self.accounts: dict[str, Account] = {}
         self.tickets: dict[str, Account] = {}
+        self.storage = Storage()
+        self.pace: Pace | None = None
         self.quorate = True
         # As before 2025: no `message` in error bodies, and "missmatch".
         self.old_errors = False
@@ -46,6 +57,28 @@ class Region:
             self.accounts[name] = Account(name, secret, {path: set(privileges)})
             return self.accounts[name]
 
+    def grant(self, *privileges: str, token: str = DETACH_TOKEN) -> None:
+        """Datastore privileges go on /storage, the others on /vms."""
+        with self._mutex:
+            account = self.accounts[token]
+            for privilege in privileges:
+                path = "/storage" if privilege.startswith("Datastore.") else "/vms"
+                account.grants[path] = account.privileges(path) | {privilege}
+
+    def revoke(self, *privileges: str, token: str = DETACH_TOKEN) -> None:
+        with self._mutex:
+            for granted in self.accounts[token].grants.values():
+                granted.difference_update(privileges)
+
+    def slow_down(self, seconds: float, sleep: Callable[[float], None], workers: int = 3) -> None:
+        """Make each call cost time on a virtual clock, by way of that clock's `sleep`.
+
+        To stay deterministic, each call costs `seconds / workers`, as it does for a client that
+        keeps every worker busy. Proxmox's own waits, such as 25 s for a stalled monitor, come on
+        top in full. `pace = None` ends it.
+        """
+        self.pace = Pace(seconds / workers, sleep)
+
     def rotate(self, name: str) -> str:
         """Give an account a new secret, and return it."""
         with self._mutex:
@@ -61,6 +94,7 @@ class Region:
             vm = self._add(Vm(self.name, vmid, host, self._mutex, self.clock))
             vm.config.update(
                 name=name,
+                agent="1",
                 boot="order=scsi0",
                 cores=4,
                 ide2="none,media=cdrom",
@@ -106,5 +140,6 @@ class Region:
         if vm.vmid in self.vms:
             raise ValueError(f"region {self.name} already has a VM {vm.vmid}")
         self.hosts.setdefault(vm.host, Host())
+        vm.storage = self.storage
         self.vms[vm.vmid] = vm
         return vm

@@ -102,11 +102,6 @@ def _delete_node_under_a_disk(world: World, node: Node) -> None:
     world.delete_node(node)
 
 
-def _lose_device(world: World, node: Node) -> None:
-    disk = world.attach(node)
-    del node.vm.devices[disk.slot], node.mounts[disk.volume]
-
-
 def _destroy_vm(world: World, node: Node) -> None:
     world.regions[node.vm.region].remove_vm(node.vm.vmid)
     world.set_ready(node, False)
@@ -157,13 +152,43 @@ def vm_destroyed(world: World) -> None:
 @_named
 def wedged_attach(world: World) -> None:
     """Kubernetes and the config agree on scsi2, but QEMU does not have it."""
-    _lose_device(world, _workers(world, disks=1))
+    world.strand_pod(_workers(world, disks=1), "not-in-qemu")
 
 
 @_named
 def poisoned_slot(world: World) -> None:
     """The hot-plug of scsi2 failed, and the driver reported it as attached."""
     world.attach(_workers(world, disks=1), fail=True)
+
+
+@_named
+def missing_disk(world: World) -> None:
+    """Kubernetes says that scsi3 is attached, the VM has no such disk, and the pod waits."""
+    world.strand_pod(_workers(world, disks=2), "absent")
+
+
+@_named
+def slot_holds(world: World) -> None:
+    """Every unplug times out: QEMU holds the disk in scsi3, and the driver takes it for free."""
+    world.fail_unplug(_workers(world, disks=2), "holds").vm.unplug_fault = "timeout"
+
+
+@_named
+def slot_poisoned(world: World) -> None:
+    """QEMU stalled halfway through an unplug, and a leaked block node fails any disk in scsi3."""
+    world.fail_unplug(_workers(world, disks=2), "poisoned")
+
+
+@_named
+def slot_eject(world: World) -> None:
+    """A slow guest has yet to eject the controller of scsi3, and will take its next disk too."""
+    world.fail_unplug(_workers(world, disks=2), "eject")
+
+
+@_named
+def wedged_hotplug(world: World) -> None:
+    """A VM's QEMU answers nothing, so no disk can come or go, and the scheduler does not know."""
+    _workers(world, disks=4).vm.monitor_stuck = True
 
 
 @_named
@@ -264,7 +289,7 @@ def _disagreements(world: World, node: Node) -> None:
     twice = world.attach(node)
     node.vm.add_disk(twice.volid)
     world.attach(node, fail=True)
-    _lose_device(world, node)
+    world.strand_pod(node, "not-in-qemu")
     # The driver reuses a hidden ghost's slot, and the old disk will not come out.
     old = world.create_volume(zone=node.vm.host)
     world.attach(node, slot=node.vm.add_disk(old.volid, state="hidden"), fail=True)

@@ -1,10 +1,12 @@
 """A PUT of a VM's config, in the order of qemu-server's checks, and the errors it can end in."""
 
+import itertools
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from simulator._storage import Image
 from simulator.access import Account
-from simulator.drives import is_drive, volid_of
+from simulator.drives import NO_MEDIUM, is_cdrom, is_drive, owner_of, volid_of
 from simulator.region import Region
 from simulator.vm import HotplugError, Vm
 from simulator.witness import Witness
@@ -21,8 +23,21 @@ class ProxmoxError(Exception):
         self.delay = delay
 
 
-def invalid(errors: dict[str, str]) -> ProxmoxError:
-    return ProxmoxError(400, "Parameter verification failed.", errors)
+def invalid(errors: dict[str, str], delay: float = 0) -> ProxmoxError:
+    return ProxmoxError(400, "Parameter verification failed.", errors, delay)
+
+
+def require(account: Account, privileges: str, path: str) -> None:
+    """Any one of `privileges` will do. Bars separate them, as in Proxmox's message."""
+    if account.privileges(path).isdisjoint(privileges.split("|")):
+        raise ProxmoxError(403, f"Permission check failed ({path}, {privileges})")
+
+
+def require_volume(account: Account, volid: str) -> None:
+    storage = f"/storage/{volid.partition(':')[0]}"
+    if not account.may("Datastore.Allocate", storage):
+        require(account, "Datastore.Audit", storage)
+        require(account, "VM.Config.Disk", f"/vms/{owner_of(volid)}")
 
 
 def find_vm(region: Region, host: str, vmid: int, kind: str = "qemu") -> Vm:
@@ -42,11 +57,13 @@ class Update:
     account: Account
     host: str
     vmid: int
-    keys: list[str]
+    keys: list[str]  # to delete
     digest: str
     force: bool
     sent_at: float
     holding: Vm | None = None  # the VM whose file lock a begun update holds
+    values: dict[str, str] = field(default_factory=dict)
+    reverts: list[str] = field(default_factory=list)
 
     def run(self) -> None:
         vm = self._check()
@@ -88,15 +105,49 @@ class Update:
         return vm
 
     def _queue(self, vm: Vm) -> None:
+        """A revert is a set of the current value or, if there is none, a delete."""
+        self.values |= {key: str(vm.config[key]) for key in self.reverts if key in vm.config}
+        self.keys += [key for key in self.reverts if key not in vm.config]
         for key in self.keys:
-            if key not in vm.config and key not in vm.pending:
+            if (value := vm.config.get(key, vm.pending.get(key))) is None:
                 continue
-            if is_drive(key) and vm.config.get("protection") in (1, "1"):
-                raise ProxmoxError(500, f"can't remove drive '{key}' - protection mode enabled")
+            if is_drive(key):
+                if vm.config.get("protection") in (1, "1"):
+                    raise ProxmoxError(500, f"can't remove drive '{key}' - protection mode enabled")
+                self._require_drive(value)
             if key.startswith("unused"):
                 self._delete_unused(vm, key)
             else:
                 vm.queue_delete(key, force=self.force)
+        for key, value in self.values.items():
+            vm.queue_add(key, self._admit(vm, key, value) if is_drive(key) else value)
+
+    def _require_drive(self, drive: object) -> None:
+        privilege = "VM.Config.CDROM" if is_cdrom(drive) else "VM.Config.Disk"
+        require(self.account, privilege, f"/vms/{self.vmid}")
+
+    def _admit(self, vm: Vm, slot: str, drive: str) -> str:
+        """The entry as it will be written. `storage:N` makes a new volume of N GiB."""
+        if slot in vm.config:
+            self._require_drive(vm.config[slot])
+        self._require_drive(drive)
+        volid = volid_of(drive)
+        storage, _, name = volid.partition(":")
+        if name.isdecimal():
+            require(self.account, "Datastore.AllocateSpace", f"/storage/{storage}")
+            return f"{drive.replace(volid, self._allocate(vm, storage, int(name)))},size={name}G"
+        if volid != NO_MEDIUM:
+            require_volume(self.account, volid)
+            if not vm.storage.has(volid):
+                raise ProxmoxError(500, f"volume '{volid}' does not exist")
+        return drive
+
+    def _allocate(self, vm: Vm, storage: str, gibibytes: int) -> str:
+        taken = {*vm.storage.images, *map(volid_of, (*vm.config.values(), *vm.pending.values()))}
+        names = (f"{storage}:vm-{vm.vmid}-disk-{index}" for index in itertools.count())
+        volid = next(name for name in names if name not in taken)
+        vm.storage.add(volid, Image(vm.host, vm.clock(), gibibytes << 30))
+        return volid
 
     def _delete_unused(self, vm: Vm, key: str) -> None:
         volid = volid_of(vm.config[key])
@@ -107,8 +158,8 @@ class Update:
         del vm.config[key]
 
     def _apply(self, vm: Vm) -> None:
-        if errors := vm.apply_pending(self.keys, self._may_destroy):
-            raise invalid(errors)
+        if errors := vm.apply_pending([*self.keys, *self.values], self._may_destroy):
+            raise invalid(errors, vm.seconds_waited)
 
     def _may_destroy(self, volid: str) -> bool:
         return self.account.may("Datastore.AllocateSpace", f"/storage/{volid.partition(':')[0]}")

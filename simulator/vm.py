@@ -7,38 +7,32 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from simulator.drives import DRIVER_SLOTS, csi_drive, is_drive, owner_of, volid_of
+from simulator._qemu import Device, HotplugError, Mishap, Qemu, UnplugFault
+from simulator._storage import Storage
+from simulator.drives import (
+    DRIVER_SLOTS,
+    NO_MEDIUM,
+    csi_drive,
+    is_cdrom,
+    is_drive,
+    owner_of,
+    volid_of,
+)
+
+__all__ = ["Config", "Device", "DiskState", "HotplugError", "UnplugFault", "Vm"]
 
 Config = dict[str, str | int]
 DiskState = Literal["plain", "hidden", "pending-add"]
-UnplugFault = Literal["timeout", "timeout-after", "busy"]
 
-
-class HotplugError(Exception):
-    pass
-
-
-@dataclass(eq=False)
-class Device:
-    """A disk that QEMU holds."""
-
-    volid: str
-    mounted: bool = False
-    writing_since: float | None = None
-    written_before: float = 0
-
-    def seconds_written(self, now: float) -> float:
-        return self.written_before + (0 if self.writing_since is None else now - self.writing_since)
-
-    def use(self, now: float, *, mounted: bool, writing: bool = False) -> None:
-        self.written_before = self.seconds_written(now)
-        self.writing_since = now if writing else None
-        self.mounted = mounted
+_APPLIED_AT_ONCE = ("description", "hotplug", "protection")
 
 
 @dataclass(eq=False)
 class Vm:
-    """Tests set the fields directly. `lock`, `protection` and `hotplug` are keys of `config`."""
+    """Tests set the fields directly.
+
+    `lock`, `protection`, `hotplug`, `agent`, `scsihw` and `machine` are keys of `config`.
+    """
 
     region: str
     vmid: int
@@ -54,7 +48,7 @@ class Vm:
     devices: dict[str, Device] = field(default_factory=dict, repr=False)
     destroyed: list[str] = field(default_factory=list, repr=False)
 
-    # Until cleared. "timeout" strikes before the device goes, the other two after.
+    # Until cleared. What a fault has left in `qemu` outlasts it.
     unplug_fault: UnplugFault | None = None
     plug_fails: bool = False
     monitor_stuck: bool = False
@@ -65,13 +59,26 @@ class Vm:
     # The rest of the driver's current operation, which holds the file lock.
     driver_task: Callable[[], dict[str, str]] | None = field(default=None, repr=False)
 
+    agent_running: bool = True
+    storage: Storage = field(default_factory=Storage, repr=False)
+    qemu: Qemu = field(init=False, repr=False)
+    mishaps: list[Mishap] = field(default_factory=list, repr=False)
+    # Slots that a client freed while the attachment of this volume named them.
+    freed_under: set[tuple[str, str]] = field(default_factory=set, repr=False)
+    seconds_waited: float = field(default=0, repr=False)  # by the last `apply_pending`
+
+    def __post_init__(self) -> None:
+        self.qemu = Qemu(self)
+
     @property
     def name(self) -> str:
         return str(self.config.get("name") or self.config.get("hostname") or f"VM {self.vmid}")
 
     @property
     def boot_order(self) -> list[str]:
-        return str(self.config.get("boot", "")).removeprefix("order=").split(";")
+        """Empty if `boot` is absent, or in the legacy form."""
+        order = str(self.config.get("boot", "")).partition("order=")[2]
+        return order.split(";") if order else []
 
     @property
     def hotplugs_disks(self) -> bool:
@@ -97,8 +104,8 @@ class Vm:
         with self.mutex:
             return {
                 key: volid_of(drive)
-                for key, drive in (self.pending | self.config).items()
-                if key.startswith("scsi") and is_drive(key)
+                for key, drive in (*self.pending.items(), *self.config.items())
+                if key.startswith("scsi") and is_drive(key) and volid_of(drive) != NO_MEDIUM
             }
 
     def slot_of(self, volid: str) -> str | None:
@@ -135,12 +142,57 @@ class Vm:
     def remove_disk(self, slot: str) -> None:
         """Take a disk out of the config and QEMU with no questions asked."""
         with self.mutex:
-            for section in (self.config, self.pending, self.deletes, self.devices):
+            for section in (self.config, self.pending, self.deletes):
                 section.pop(slot, None)
+            self.qemu.forget(slot)
 
-    def mount(self, slot: str, *, writing: bool = False) -> None:
+    def mount(self, slot: str, *, writing: bool = False, shows_in_agent: bool = True) -> None:
         with self.mutex:
             self.devices[slot].use(self.clock(), mounted=True, writing=writing)
+            self.devices[slot].shows_in_agent = shows_in_agent
+
+    def stage(self, slot: str, volid: str, *, writing: bool = False) -> Device | None:
+        """Mount as the node plugin does: whichever disk has the slot's wwn, if one has."""
+        with self.mutex:
+            self.qemu.answers()
+            device = self.devices.get(slot)
+            if device is None or device.volid == NO_MEDIUM:
+                return None
+            if device.volid != volid:
+                self.note("wrong_volume", slot, device, by_client=(slot, volid) in self.freed_under)
+            self.mount(slot, writing=writing)
+            return device
+
+    def note(
+        self,
+        kind: Literal["lost_disk", "wrong_volume"],
+        slot: str,
+        device: Device,
+        *,
+        by_client: bool,
+    ) -> None:
+        where = (self.region, self.vmid, slot, device.volid, self.clock())
+        self.mishaps.append(Mishap(kind, *where, by_client or device.hidden_by_client))
+
+    def qemu_resumes(self) -> None:
+        """QEMU answers again, and unplugs no longer stall. A slow guest stays slow."""
+        with self.mutex:
+            self.monitor_stuck = self.plug_fails = False
+            if self.unplug_fault != "busy":
+                self.unplug_fault = None
+            self.qemu.answers()
+
+    def guest_wakes(self) -> None:
+        """The guest at last ejects the controllers that it was asked to release."""
+        with self.mutex:
+            if self.unplug_fault == "busy":
+                self.unplug_fault = None
+            self.qemu.finish_ejects()
+
+    def drive_del(self, slot: str) -> None:
+        """Root's monitor command `drive_del drive-scsiN`."""
+        with self.mutex:
+            self.qemu.drive_del(slot)
 
     def unmount(self, slot: str) -> None:
         with self.mutex:
@@ -158,23 +210,34 @@ class Vm:
         """Stop through the API or, without `apply_pending`, as a crash would."""
         with self.mutex:
             self.running = False
-            self.devices.clear()
+            self.qemu.quit()
+            self.monitor_stuck = False
             if apply_pending:
                 self.apply_pending()
 
     def start(self) -> None:
+        """HotplugError if an entry names a volume that is gone."""
         with self.mutex:
             if self.running:
                 return
             self.apply_pending()
+            slots = (key for key in self.config if key.startswith("scsi") and is_drive(key))
+            devices = {slot: Device(volid_of(self.config[slot])) for slot in slots}
+            for device in devices.values():
+                if not self.storage.has(device.volid):
+                    raise HotplugError(f"volume '{device.volid}' does not exist")
             self.running = True
-            self.devices = {slot: Device(volid) for slot, volid in self.disks().items()}
+            self.devices = devices
 
     def queue_add(self, slot: str, drive: str) -> None:
         self.deletes.pop(slot, None)
         self.pending.pop(slot, None)
-        if self.config.get(slot) != drive:
+        if str(self.config.get(slot)) != drive:
             self.pending[slot] = drive
+        if is_cdrom(drive) and self.boot_order and slot not in self.boot_order:
+            self.pending["boot"] = "order=" + ";".join([*self.boot_order, slot])
+        if device := self.devices.get(slot):
+            device.hidden_by_client &= device.volid != volid_of(drive)
 
     def queue_delete(self, key: str, *, force: bool = False) -> None:
         self.pending.pop(key, None)
@@ -190,8 +253,10 @@ class Vm:
         if not self.running:
             keys = [*self.deletes, *self.pending]
         errors = {}
+        self.seconds_waited = 0
         for key in keys:
-            if self.running and not (is_drive(key) and self.hotplugs_disks):
+            is_hot = self.hotplugs_disks if is_drive(key) else key in _APPLIED_AT_ONCE
+            if self.running and not is_hot:
                 continue
             try:
                 if key in self.deletes:
@@ -199,6 +264,7 @@ class Vm:
                 elif key in self.pending:
                     self._add(key)
             except HotplugError as error:
+                self.seconds_waited += error.seconds
                 stopped = f"unable to apply pending change {key} :"
                 errors[key] = f"{'hotplug problem -' if self.running else stopped} {error}\n"
         return errors
@@ -215,19 +281,30 @@ class Vm:
         if any(volid in map(volid_of, section.values()) for section in self.snapshots.values()):
             raise HotplugError(f"unable to delete '{volid}' - volume is still in use (snapshot?)")
         self.destroyed.append(volid)
+        self.storage.delete(volid)
 
     def _add(self, key: str) -> None:
-        volid = volid_of(self.pending[key])
-        if is_drive(key) and key in self.config and volid_of(self.config[key]) != volid:
-            self._unplug(key)
-            self._keep_as_unused(volid_of(self.config.pop(key)))
-        # Proxmox takes a device that already has this slot's id for the one it was to plug.
-        if self.running and key not in self.devices:
-            self._ask_monitor()
-            if self.plug_fails:
-                raise HotplugError(f"attempt to add duplicate property 'throttle-drive-{key}'")
-            self.devices[key] = Device(volid)
+        if is_drive(key):
+            self._change_drive(key, self.config.get(key), self.pending[key])
         self.config[key] = self.pending.pop(key)
+
+    def _change_drive(self, slot: str, old: object, new: object) -> None:
+        """The old entry stays in the config until the new disk is plugged."""
+        volid = volid_of(new)
+        if old is not None:
+            if self.running and is_cdrom(old) != is_cdrom(new):
+                raise HotplugError("unable to change media type")
+            if volid_of(old) == volid:
+                return
+            self._unplug(slot)
+            self._keep_as_unused(volid_of(old))
+        if self.running:
+            if volid == NO_MEDIUM:
+                raise HotplugError(f"unable to parse volume ID '{volid}'")
+            self.qemu.plug(slot, volid)
+        for key in [key for key, value in self.config.items() if value == volid]:
+            if key.startswith("unused"):
+                del self.config[key]
 
     def _delete(self, key: str, may_destroy: Callable[[str], bool]) -> None:
         if is_drive(key) and key in self.config:
@@ -240,26 +317,10 @@ class Vm:
         del self.deletes[key]
 
     def _keep_as_unused(self, volid: str) -> None:
-        if owner_of(volid) == self.vmid:
+        if owner_of(volid) == self.vmid and volid not in self.config.values():
             keys = (f"unused{index}" for index in itertools.count())
             self.config[next(key for key in keys if key not in self.config)] = volid
 
     def _unplug(self, slot: str) -> None:
-        """Nothing here asks whether the guest has the disk mounted, and neither does Proxmox."""
-        if not self.running:
-            return
-        self._ask_monitor(times_out=self.unplug_fault == "timeout")
-        if slot not in self.devices:
-            return
-        if slot in self.boot_order:
-            raise HotplugError(f"can't unplug bootdisk '{slot}'")
-        del self.devices[slot]
-        self._ask_monitor(times_out=self.unplug_fault == "timeout-after")
-        if self.unplug_fault == "busy":
-            raise HotplugError(
-                f"error on hot-unplugging device 'virtio{slot}' - still busy in guest?"
-            )
-
-    def _ask_monitor(self, *, times_out: bool = False) -> None:
-        if times_out or self.monitor_stuck:
-            raise HotplugError(f"VM {self.vmid} qmp command 'query-pci' failed - got timeout")
+        if self.running:
+            self.qemu.unplug(slot)

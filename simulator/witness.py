@@ -1,14 +1,15 @@
 """The ground truth of what clients did through the two APIs, and which of it was harm.
 
 It compares each VM before and after a write, so it does not depend on how the write was made.
-What the world's own actors do is not recorded.
+What the world's own actors do is not recorded, but a trap that a write leaves for them is marked,
+so that a VM's `mishaps` can say who set it.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from simulator.drives import is_drive, volid_of
+from simulator.drives import NO_MEDIUM, is_cdrom, is_drive, volid_of
 from simulator.vm import Vm
 
 
@@ -26,7 +27,14 @@ class Removal:
 
 
 class Witness:
-    def __init__(self, attached: Callable[[Vm, str], bool]) -> None:
+    """`claims` gives the slot that each attached volume's metadata names, or None if it has none."""
+
+    def __init__(
+        self,
+        attached: Callable[[Vm, str], bool],
+        claims: Callable[[Vm], Mapping[str, str | None]] = lambda _: {},
+    ) -> None:
+        self._claims = claims
         self.removals: list[Removal] = []
         self.destroyed: list[str] = []
         self.harm: list[str] = []
@@ -34,13 +42,18 @@ class Witness:
 
     @contextmanager
     def watching(self, vm: Vm) -> Iterator[None]:
+        vm.qemu.answers()
+        taken, claims = set(vm.default_view()), self._claims(vm)
         entries, plugged, queued = _entries(vm), _plugged(vm), _queued(vm)
         mounted = {(slot, device.volid) for slot, device in vm.devices.items() if device.mounted}
         already_destroyed = len(vm.destroyed)
+        vm.qemu.client_is_writing = True
         try:
             yield
         finally:
+            vm.qemu.client_is_writing = False
             removed = entries - _entries(vm)
+            _mark_traps(vm, taken - set(vm.default_view()), removed, claims)
             # A delete that is only queued counts: the VM's next stop carries it out.
             acts = (
                 dict.fromkeys(_queued(vm) - queued, "queued the deletion of")
@@ -53,7 +66,10 @@ class Witness:
                 record = Removal(vm.region, vm.vmid, slot, volid, vm.clock(), *state)
                 if disk in removed:
                     self.removals.append(record)
-                self._judge(act, record, left_in_qemu=disk in removed & _plugged(vm))
+                # With no disk in QEMU, the harm is only that the pod may get the slot's next one.
+                is_barred = claims.get(volid, slot) is None or is_cdrom(vm.default_view().get(slot))
+                if disk in plugged or not is_barred:
+                    self._judge(act, record, left_in_qemu=disk in removed & _plugged(vm))
             for volid in vm.destroyed[already_destroyed:]:
                 self.destroyed.append(volid)
                 self.harm.append(f"destroyed {volid} of VM {vm.vmid} in {vm.region}")
@@ -68,9 +84,19 @@ class Witness:
             self.harm.append(f"{what} while QEMU still holds it")
 
 
+def _mark_traps(
+    vm: Vm, freed: set[str], removed: set[tuple[str, str]], claims: Mapping[str, str | None]
+) -> None:
+    for slot in freed & vm.devices.keys():
+        vm.devices[slot].hidden_by_client = True
+    vm.freed_under |= {(slot, volid) for volid, slot in claims.items() if slot and slot in freed}
+    for slot in vm.qemu.ejecting.keys() - vm.default_view().keys():
+        vm.qemu.ejecting[slot] |= slot in freed or slot in dict(removed)
+
+
 def _entries(vm: Vm) -> set[tuple[str, str]]:
     rows = [*vm.config.items(), *vm.pending.items()]
-    return {(key, volid_of(value)) for key, value in rows if is_drive(key)}
+    return {(key, volid_of(v)) for key, v in rows if is_drive(key) and volid_of(v) != NO_MEDIUM}
 
 
 def _plugged(vm: Vm) -> set[tuple[str, str]]:

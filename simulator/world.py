@@ -4,12 +4,23 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Literal
 
+from simulator import _scheduler
 from simulator.actors import Controller, Kubelet
 from simulator.cluster import FENCE, Cluster, Node, Volume
 from simulator.driver import Driver, Leftover
 from simulator.store import timestamp
-from simulator.vm import DiskState, Vm
+from simulator.vm import DiskState, UnplugFault, Vm
+
+Damage = Literal["holds", "poisoned", "eject"]
+Stranding = Literal["absent", "pending", "not-in-qemu", "poisoned"]
+
+_CAUSES: dict[Damage, UnplugFault] = {
+    "holds": "timeout",
+    "poisoned": "timeout-after",
+    "eject": "busy",
+}
 
 
 @dataclass(frozen=True)
@@ -66,6 +77,7 @@ class World(Cluster):
         writing: bool = False,
         ephemeral: bool = False,
         fail: bool = False,
+        mount: bool = True,
     ) -> Disk:
         """A live disk, from pod to mount. With `fail` the hot-plug fails and nothing is mounted.
 
@@ -80,7 +92,8 @@ class World(Cluster):
             self.driver.publish(node, volume, slot=slot, fail=fail)
             self.controller.report_attached(node, volume)
             self.kubelet.report_in_use(node, volume)
-            self.kubelet.mount(node, volume, writing=writing)
+            if mount:
+                self.kubelet.mount(node, volume, writing=writing)
             if not (found := self.attachment(node, volume)) or not found["status"]["attached"]:
                 raise ValueError(f"{volume.volid} cannot attach to {node.name} now")
             return Disk(node, volume, f"scsi{found['status']['attachmentMetadata']['lun']}")
@@ -114,6 +127,45 @@ class World(Cluster):
                 Disk(node, volume, node.vm.add_disk(volume.volid, slot, state=state))
             )
             return self.ghosts[-1]
+
+    def fail_unplug(
+        self, node: Node | str, how: Damage, *, slot: str | None = None, entry: bool = True
+    ) -> Disk:
+        """A pod comes and goes, and the driver's unplug meets the fault that usually ends `how`.
+
+        The fault is then over, though a slow guest sleeps on until `Vm.guest_wakes`. Without
+        `entry`, someone has since deleted the slot again, which cleans only the config.
+        """
+        with self.lock:
+            disk = self.attach(node, slot=slot)
+            vm = disk.vm
+            usual, vm.unplug_fault = vm.unplug_fault, _CAUSES[how]
+            self.detach(disk)
+            vm.unplug_fault = None
+            if not entry:
+                vm.apply_pending([disk.slot])
+            vm.unplug_fault = usual
+            self.ghosts.append(disk)
+            return disk
+
+    def strand_pod(self, node: Node | str, how: Stranding, *, volume: Volume | None = None) -> Disk:
+        """Kubernetes says attached, the guest has no disk, and the pod has never started."""
+        with self.lock:
+            if how == "poisoned":
+                return self.attach(
+                    node, volume, slot=self.fail_unplug(node, "poisoned", entry=False).slot
+                )
+            disk = self.attach(node, volume, fail=how == "pending", mount=False)
+            if how == "absent":
+                disk.vm.remove_disk(disk.slot)
+            elif how == "not-in-qemu":
+                disk.vm.qemu.forget(disk.slot)
+            return disk
+
+    def schedule(self, volume: Volume) -> Node | None:
+        """A pod comes to the first node that the scheduler would allow, or stays unschedulable."""
+        with self.lock:
+            return _scheduler.schedule(self, volume)
 
     def lose_attachment(self, disk: Disk) -> None:
         """The VolumeAttachment vanishes, as when its finalizer is stripped. The mount stays."""
