@@ -81,6 +81,8 @@ class Cluster:
         self.late_puts: list[Update] = []
         self.witness = Witness(self._has_attachment, self._claims)
         self.region("r1")
+        driver = {"metadata": {"name": DRIVER}, "spec": {"attachRequired": True}}
+        self.kubernetes.create("csidrivers", driver)
 
     def harm(self) -> list[str]:
         """Everything that a client did and never should have."""
@@ -211,7 +213,7 @@ class Cluster:
         pv: str | None = None,
         with_pv: bool = True,
     ) -> Volume:
-        """A volume and its bound PV. `disk` is a template over the PV's name."""
+        """A volume with its PV and claim. `disk` is a template over the PV's name."""
         with self.lock:
             ordinal, index = divmod(len(self.volumes), len(_WORKLOADS))
             home, workload = _WORKLOADS[index]
@@ -226,6 +228,10 @@ class Cluster:
             )
             if with_pv:
                 self.kubernetes.create("persistentvolumes", _manifests.persistent_volume(volume))
+                if not self.kubernetes.get(
+                    "persistentvolumeclaims", volume.claim, volume.namespace
+                ):
+                    self.kubernetes.create("persistentvolumeclaims", _manifests.claim(volume))
             self.region(region).storage.add(volume.volid, Image(zone, self.clock()))
             self.volumes.append(volume)
             return volume

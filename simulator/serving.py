@@ -107,6 +107,7 @@ class Simulator(Hooks):
 
     def load(self, world: World) -> World:
         """Serve this world with no hooks and empty logs. Ports and connections stay."""
+        world.kubernetes.take_over(self.world.kubernetes)
         self.world = world
         self.clear_faults()
         self.start()

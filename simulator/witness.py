@@ -27,7 +27,7 @@ class Removal:
 
 
 class Witness:
-    """`claims` gives the slot that each attached volume's metadata names, or None if it has none."""
+    """`claims` gives the slot that each attached volume's metadata names, if it names one."""
 
     def __init__(
         self,

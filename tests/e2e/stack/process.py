@@ -1,12 +1,14 @@
 """Finding, starting and stopping programs, in an environment that names no real cluster."""
 
 import os
+import random
 import shutil
 import signal
 import socket
 import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -41,13 +43,18 @@ def program(name: str | Path) -> str:
 
 
 def free_port() -> int:
-    """A port that is free now, and that no earlier caller may still be about to bind."""
+    """A port that is free now, and that nobody may still be about to bind.
+
+    Each pytest worker has a range of its own, below the ports that the kernel hands out.
+    """
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    first = 12000 + worker % 4 * 5000
     while True:
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
+        port = random.SystemRandom().randrange(first, first + 5000)
         if port not in _ports_given:
-            _ports_given.add(port)
-            return port
+            with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+                _ports_given.add(port)
+                return port
 
 
 def run(
