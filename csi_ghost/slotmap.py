@@ -8,7 +8,7 @@ from msgspec import Struct
 from csi_ghost.findings import Finding, Kind
 from csi_ghost.report import NodeVm, Report
 from csi_ghost.text import counted
-from csi_ghost.volumes import SLOTS, Slot
+from csi_ghost.volumes import DRIVER_SLOTS, SLOTS, Slot
 
 
 class Use(Enum):
@@ -20,6 +20,9 @@ class Use(Enum):
     CHANGING = "~", "in transit"
     OTHER = "o", "not CSI"
     FREE = ".", "free"
+    DAMAGED = "X", "damaged"
+    QUARANTINED = "Q", "quarantined"
+    RESERVED = "-", "not for the driver"
 
     def __init__(self, symbol: str, meaning: str) -> None:
         self.symbol = symbol
@@ -39,13 +42,15 @@ class SlotMap(Struct, frozen=True):
 
     @property
     def summary(self) -> str:
-        limit = self.vm.node.attach_limit
+        limit, uses = self.vm.node.attach_limit, [cell.use for cell in self.cells]
+        unusable = [use for use in (Use.DAMAGED, Use.QUARANTINED) if use in uses]
         return ", ".join(
             [
                 counted(len(self.vm.csi_slots), "CSI disk"),
                 counted(len(self.vm.attachments), "attachment"),
                 counted(self.ghosts, "ghost"),
-                f"{self.vm.free_slots} free",
+                *(f"{uses.count(use)} {use.meaning}" for use in unusable),
+                f"{len(DRIVER_SLOTS - self.vm.config.entries.keys() - self.vm.damage.keys())} free",
                 "no limit" if limit is None else f"limit {limit}",
             ]
         )
@@ -55,6 +60,8 @@ class SlotMap(Struct, frozen=True):
         caveats = ["The mapping is not verified."] if self.vm.doubt else []
         if self.vm.qemu_responsive is False:
             caveats.append("QEMU did not answer, so the disks that it really holds are unknown.")
+        elif unseen := self.vm.unseen:
+            caveats.append(f"{unseen[0].upper()}{unseen[1:]}.")
         return caveats
 
 
@@ -73,10 +80,14 @@ def _slot_map(vm: NodeVm, findings: Sequence[Finding]) -> SlotMap:
 
     def cell(slot: Slot) -> Cell:
         entry = vm.config.entries.get(slot)
-        if slot in troubled:
+        if entry and entry.is_quarantined:
+            use = Use.QUARANTINED
+        elif slot in vm.damage:
+            use = Use.DAMAGED
+        elif slot in troubled:
             use = Use.GHOST if slot in ghosts else Use.PROBLEM
         elif entry is None:
-            use = Use.FREE
+            use = Use.FREE if slot in DRIVER_SLOTS else Use.RESERVED
         elif slot not in vm.csi_slots:
             use = Use.OTHER
         else:

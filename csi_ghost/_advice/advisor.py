@@ -1,0 +1,70 @@
+"""Sends each kind of finding to its cure."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+
+from csi_ghost._advice import attachments, disks, slots
+from csi_ghost._advice.case import Case, Scene
+from csi_ghost._advice.context import Context
+from csi_ghost._advice.steps import Advice
+from csi_ghost.findings import Finding, Kind
+from csi_ghost.report import NodeVm, Report
+
+# These kinds are only found on a VM that was judged.
+_ON_A_VM: Mapping[Kind, Callable[[Case, NodeVm], Advice]] = {
+    Kind.SLOT_CONFLICT: disks.slot_conflict,
+    Kind.MISSING_DISK: disks.lost_disk,
+    Kind.HALF_ATTACHED: disks.lost_disk,
+    Kind.NOT_IN_QEMU: disks.lost_disk,
+    Kind.DUPLICATE_SLOT: disks.duplicate_slot,
+    Kind.IN_USE_WITHOUT_ATTACHMENT: attachments.in_use_without_attachment,
+    Kind.DAMAGED_SLOT: slots.damaged_slot,
+    Kind.NO_FREE_SLOTS: slots.no_free_slots,
+    Kind.GHOST: slots.ghost,
+    Kind.LIMIT_EXCEEDS_SLOTS: slots.limit_exceeds_slots,
+    Kind.QUARANTINED_SLOT: slots.quarantined_slot,
+}
+_ANYWHERE: Mapping[Kind, Callable[[Case], Advice]] = {
+    Kind.STUCK_ATTACHING: attachments.stuck,
+    Kind.STUCK_DETACHING: attachments.stuck,
+    Kind.UNRESOLVED_ATTACHMENT: attachments.unresolved_attachment,
+    Kind.STRANDED: attachments.stranded,
+    Kind.UNMAPPED_NODE: attachments.unmapped_node,
+    Kind.STALE_FENCE: attachments.stale_fence,
+}
+
+
+class Advisor:
+    """For many findings of one report. Give it the whole report, or it cannot see a storm."""
+
+    def __init__(self, report: Report, context: Context | None = None) -> None:
+        self.context = context or Context()
+        by_node = defaultdict(list)
+        for finding in report.findings:
+            by_node[finding.node].append(finding)
+        self.is_storm = report.is_storm or self.context.remembers_storm(report.snapshot.taken_at)
+        vms = {vm.vm.id: vm for vm in report.vms}
+        self._scene = Scene(report, self.context, self.is_storm, dict(vms.items()), dict(by_node))
+
+    def advise(self, finding: Finding) -> Advice:
+        case = Case(finding, self._scene)
+        if finding.kind in _ANYWHERE:
+            return _ANYWHERE[finding.kind](case)
+        return _ON_A_VM[finding.kind](case, self._scene.vms[finding.vm])
+
+    def plan(self, findings: Iterable[Finding]) -> list[tuple[Finding, Advice]]:
+        """What to do now. A fix outdates the rest of its node's advice, so each node gets one."""
+        plan: dict[Advice, Finding] = {}
+        changed = set()
+        for finding in findings:
+            place = finding.node or finding.vm
+            if place not in changed:
+                advice = self.advise(finding)
+                plan.setdefault(advice, finding)
+                if advice.changes_something:
+                    changed.add(place)
+        return [(finding, advice) for advice, finding in plan.items()]
+
+
+def advise(finding: Finding, report: Report, context: Context | None = None) -> Advice:
+    return Advisor(report, context).advise(finding)

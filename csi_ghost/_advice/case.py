@@ -1,0 +1,179 @@
+"""A finding with what surrounds it, and the procedures that several cures share."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from csi_ghost._advice.context import Context
+from csi_ghost._advice.steps import Step, do
+from csi_ghost.findings import Finding, Kind
+from csi_ghost.kube.objects import Attachment, Cluster, Pod
+from csi_ghost.proxmox.vms import VmConfig, VmId, VmStatus
+from csi_ghost.report import NodeVm, Report
+from csi_ghost.volumes import Slot
+
+DRIVER_PODS = "app.kubernetes.io/name=proxmox-csi-plugin"
+
+
+class Scene(Struct, frozen=True):
+    """What is worked out once for all the findings of a report."""
+
+    report: Report
+    context: Context
+    is_storm: bool
+    vms: Mapping[VmId | None, NodeVm]
+    findings: Mapping[str | None, Sequence[Finding]]
+
+
+class Case(Struct, frozen=True):
+    finding: Finding
+    scene: Scene
+
+    @property
+    def context(self) -> Context:
+        return self.scene.context
+
+    @property
+    def now(self) -> float:
+        return self.scene.report.snapshot.taken_at
+
+    @property
+    def node(self) -> str:
+        return self.finding.node or ""
+
+    @property
+    def cluster(self) -> Cluster:
+        cluster = self.scene.report.snapshot.cluster
+        return cluster if isinstance(cluster, Cluster) else Cluster({}, {}, {}, ())
+
+    @property
+    def vm(self) -> NodeVm | None:
+        """None unless the finding is on a node whose VM was judged."""
+        return self.scene.vms.get(self.finding.vm)
+
+    @property
+    def attachment(self) -> Attachment | None:
+        attachments = self.cluster.attachments.get(self.node, ())
+        return next((va for va in attachments if va.name == self.finding.attachment), None)
+
+    @property
+    def pods(self) -> Sequence[Pod] | None:
+        """The node's pods that want the attachment's volume. None if that is not known."""
+        pods, va = self.scene.report.pods.get(self.node), self.attachment
+        volume = va.volume if va else self.finding.volume
+        if pods is None or volume is None:
+            return None
+        claims = [pv.claim for pv in self.cluster.volumes.get(volume, ()) if pv.claim]
+        return [pod for pod in pods if any(map(pod.uses, claims))]
+
+    def beside(self, *kinds: Kind) -> list["Case"]:
+        """The findings of these kinds on the same node."""
+        findings = self.scene.findings.get(self.finding.node, ())
+        return [replace(self, finding=finding) for finding in findings if finding.kind in kinds]
+
+    def about(self, attachment: Attachment) -> "Case":
+        return replace(self, finding=replace(self.finding, attachment=attachment.name))
+
+    def machine(self, vm: VmId) -> "Machine":
+        state = self.scene.report.snapshot.vms[vm]
+        digest = state.config.digest if isinstance(state.config, VmConfig) else ""
+        status = state.status if isinstance(state.status, VmStatus) else None
+        return Machine(vm.vmid, state.vm.host, digest, status)
+
+    def reconcile(self, *words: str) -> str:
+        """In a storm it only shows what it would do."""
+        apply = () if self.scene.is_storm else ("--apply",)
+        return self.context.ghostctl("reconcile", "--node", self.node, *words, *apply)
+
+    def cordoned(self, *steps: Step) -> tuple[Step, ...]:
+        """Leaves the node as it found it: a cordon that is there already is someone's own."""
+        node = self.cluster.nodes.get(self.node)
+        if node is None or node.is_cordoned:
+            return steps
+        cordon = self.context.kubectl("cordon", self.node)
+        return do("Keep pods from coming straight back:", cordon), *steps, self.uncordon()
+
+    def uncordon(self) -> Step:
+        return do("Let pods back in:", self.context.kubectl("uncordon", self.node))
+
+    def drain(self) -> Step:
+        flags = "--ignore-daemonsets", "--delete-emptydir-data"
+        return do(
+            "Move the node's pods away. Go on only if this succeeds:",
+            self.context.kubectl("drain", self.node, *flags),
+        )
+
+    def cold_restart(self, vm: NodeVm) -> tuple[Step, ...]:
+        machine = self.machine(vm.vm.id)
+        note = f"{machine.on_host}, restart the VM cold; a reboot or reset keeps the same QEMU."
+        force: tuple[str, ...] = ()
+        if vm.qemu_responsive is False:
+            force = "--forceStop", "1"
+        if any(not ghost.finding.pvs for ghost in self.beside(Kind.GHOST)):
+            note += " It will not start while an entry names a volume that was deleted."
+        restart = do(
+            f"{note} This applies all that `qm pending {machine.vmid}` shows:",
+            f"{machine.qm('shutdown', *force)} && {machine.qm('start')}",
+        )
+        return self.drain(), restart, *(() if vm.node.is_cordoned else (self.uncordon(),))
+
+    def delete_pods(self, pods: Sequence[Pod]) -> Step:
+        note = "Delete the pod; its controller makes a new one:"
+        if bare := [f"{pod.namespace}/{pod.name}" for pod in pods if not pod.owner]:
+            note = f"Delete the pod. No controller owns {', '.join(bare)}, so save it first:"
+        kubectl = self.context.kubectl
+        return do(note, *(kubectl("delete", "pod", pod.name, "-n", pod.namespace) for pod in pods))
+
+    def wait_for_detach(self, note: str, *attachments: str) -> Step:
+        """Longer than the attacher's back-off, and than the controller's wait for a dead node."""
+        names = (f"volumeattachment/{name}" for name in attachments)
+        return do(note, self.context.kubectl("wait", "--for=delete", "--timeout=8m", *names))
+
+
+class Machine(Struct, frozen=True):
+    """Writes the lines for a VM's Proxmox host."""
+
+    vmid: int
+    host: str
+    digest: str
+    status: VmStatus | None
+
+    @property
+    def on_host(self) -> str:
+        return f"As root on {self.host}"
+
+    @property
+    def is_stopped(self) -> bool:
+        return self.status is not None and self.status.state == "stopped"
+
+    def holds(self, slot: Slot | None) -> bool | None:
+        """Whether QEMU has a disk in that slot, or None if it has not said."""
+        writes = self.status.writes if self.status else None
+        return None if writes is None else slot in writes
+
+    def qm(self, verb: str, *words: str) -> str:
+        return shlex.join(["qm", verb, str(self.vmid), *words])
+
+    def set(self, *words: str) -> str:
+        """With the digest, Proxmox refuses the line once the config has changed."""
+        return self.qm("set", *words, "--digest", self.digest)
+
+    def delete_while_stopped(self, *slots: Slot) -> str:
+        """The digest does not notice a start, so `qm wait` has to."""
+        delete = self.set("--delete", ",".join(map(str, slots)))
+        return f"{self.qm('wait', '--timeout', '1')} && {delete}"
+
+    def drop_leak(self, *slots: Slot) -> Step:
+        """`drive_del` takes no digest and would pull a live disk, so each line looks first."""
+        monitor = ["pvesh", "create", f"/nodes/{self.host}/qemu/{self.vmid}/monitor", "--command"]
+        return do(
+            f"{self.on_host}, drop the leaked block node. The line does nothing if QEMU has a "
+            "disk in the slot by then:",
+            *(
+                f"{self.qm('status', '--verbose')} | grep -w {slot} || "
+                + shlex.join([*monitor, f"drive_del drive-{slot}"])
+                for slot in slots
+            ),
+        )

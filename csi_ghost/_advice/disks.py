@@ -1,0 +1,160 @@
+"""Cures for a pod that lacks its disk, or may have another one.
+
+None deletes the VolumeAttachment, which pulls the disk if it is mounted after all. A pod that has
+run gets a fresh attachment by going away, so that its kubelet unmounts first.
+"""
+
+from csi_ghost._advice.case import Case
+from csi_ghost._advice.obstacles import controller_behind, obstacle
+from csi_ghost._advice.slots import freeing_a_slot
+from csi_ghost._advice.steps import Advice, Step, decide, do, look
+from csi_ghost.findings import Cause, Damage, Kind
+from csi_ghost.proxmox.vms import QemuView
+from csi_ghost.report import NodeVm
+
+_DETACHED = '{"status":{"attached":false,"attachmentMetadata":null}}'
+
+
+def lost_disk(case: Case, vm: NodeVm) -> Advice:
+    """Kubernetes says attached, and the guest has no such disk."""
+    finding, machine = case.finding, case.machine(vm.vm.id)
+    for conflict in case.beside(Kind.SLOT_CONFLICT):
+        if conflict.finding.slot == finding.slot:
+            return slot_conflict(conflict, vm)
+    if finding.cause == Cause.PENDING_DELETE and (cure := _still_held(case, vm)):
+        return cure
+    if hindrance := obstacle(case, vm, unplugs=finding.cause != Cause.ABSENT):
+        return hindrance
+    if finding.cause in (Cause.ABSENT, Cause.QUARANTINED) and (cure := freeing_a_slot(case, vm)):
+        return cure
+    if case.pods is not None and not case.pods:
+        return controller_behind(case, "No pod here wants it, so Kubernetes should detach it.")
+
+    # The driver takes the lowest free slot, however often it has failed there.
+    leaks = [
+        other.finding.slot
+        for other in case.beside(Kind.DAMAGED_SLOT)
+        if other.finding.cause == Damage.LEAK and other.finding.slot is not None
+    ]
+    first = (machine.drop_leak(*leaks),) if leaks else ()
+    has_tried = case.context.has_reattached(finding) and not leaks
+    is_waiting = bool(case.pods) and not any(pod.has_started for pod in case.pods or ())
+    is_absent = finding.cause == Cause.ABSENT and machine.holds(finding.slot) is False
+    if is_waiting and is_absent:
+        patch = "patch", "volumeattachment", finding.attachment or "", "--subresource=status"
+        ask = do(
+            "Have it attached again. The pod mounts it within about two minutes:",
+            case.context.kubectl(*patch, "--type=merge", "-p", _DETACHED),
+        )
+        return Advice("The driver never looks again by itself.", (*first, ask), "reattach")
+
+    is_visible = isinstance(vm.monitor, QemuView)
+    may_reattach = is_waiting and finding.cause != Cause.PENDING_DELETE and not case.scene.is_storm
+    if may_reattach and not has_tried:
+        reattach = do(
+            "Take out the dead entry and have the driver attach the disk again:",
+            case.reconcile("--volume", str(finding.volume), "--action", "reattach"),
+        )
+        otherwise = decide("Go on only if that is held or fails.")
+        rest = _afresh(case) if is_visible else case.cold_restart(vm)
+        text = "The driver reads only the config, so its retries never help."
+        return Advice(text, (*first, reattach, otherwise, *rest), "reattach")
+    if is_absent or (is_visible and not has_tried):
+        text = "The pod needs a new attachment, and a new mount."
+        return Advice(text, (*first, *_afresh(case)))
+    cause = "Attaching it again has been tried" if has_tried else "The slot may be damaged"
+    return Advice(f"{cause}, and only a new QEMU is sure to take the disk.", case.cold_restart(vm))
+
+
+def _still_held(case: Case, vm: NodeVm) -> Advice | None:
+    machine = case.machine(vm.vm.id)
+    for slot, entry in vm.config.entries.items():
+        is_ours = entry.drive.volume == case.finding.volume and slot == case.finding.slot
+        if is_ours and machine.holds(slot) is not False and not vm.config.lock and not vm.doubt:
+            note = f"{machine.on_host}, cancel the removal. This does not touch QEMU:"
+            return Advice(
+                "Someone tried to remove the disk. The VM's next stop, or the driver's next "
+                "attach, would take it from its pod.",
+                (do(note, machine.set("--revert", str(slot))),),
+            )
+    return None
+
+
+def _afresh(case: Case) -> tuple[Step, ...]:
+    attachment, pods = case.attachment, case.pods
+    steps: list[Step] = []
+    if pods is None:
+        steps.append(decide("Delete the pods on this node that use the claim."))
+    elif pods:
+        steps.append(case.delete_pods(pods))
+    if attachment:
+        steps.append(case.wait_for_detach("Wait for Kubernetes to detach it:", attachment.name))
+    return case.cordoned(*steps)
+
+
+def slot_conflict(case: Case, vm: NodeVm) -> Advice:
+    if hindrance := obstacle(case, vm, unplugs=True):
+        return hindrance
+    slot = case.finding.slot
+    held = next(entry.drive.file for entry in vm.config.entries.values() if entry.slot == slot)
+    if case.finding.cause == Cause.PENDING_REPLACEMENT:
+        check = decide(f"Check {held} before you trust it: the other volume's pod may have used it.")
+        text = "The old disk would not come out, so the new volume's pod may be writing to it."
+        return Advice(text, (*case.cold_restart(vm), check))
+    text = (
+        "Nothing is pending, so restarting the VM changes nothing. The pod finds its disk by the "
+        "slot alone, and may be writing to the wrong one."
+    )
+    check = decide(f"Check {held} before you trust it: the pod may have used it.")
+    if case.finding.cause == Cause.NOT_CSI:
+        check = decide(
+            f"{held} stays in {slot}. If a restore put it there, it is a copy of the volume, and "
+            "has what the pod wrote since. Copy that over before you remove it."
+        )
+    return Advice(text, (*_afresh(case), check))
+
+
+def duplicate_slot(case: Case, vm: NodeVm) -> Advice:
+    if case.finding.cause == Cause.NOT_CSI:
+        return _own_disk_twice(case, vm)
+    if hindrance := obstacle(case, vm, unplugs=True):
+        return hindrance
+    for va in vm.attachments:
+        if va.volume == case.finding.volume:
+            text = "Writing through both slots would corrupt it. One that stays behind is a ghost."
+            return Advice(text, _afresh(case.about(va)))
+    return Advice(
+        "No attachment names it, so each slot has a finding of its own.",
+        (look("See those:", case.context.ghostctl("scan", "--node", case.node)),),
+    )
+
+
+def _own_disk_twice(case: Case, vm: NodeVm) -> Advice:
+    """The guest may have mounted it through any of the slots, so the VM is stopped first."""
+    config, machine = vm.config, case.machine(vm.vm.id)
+    order = config.boot_order or tuple(map(str, sorted(config.boot_slots)))
+    keep, *extra = sorted(
+        (slot for slot, e in config.entries.items() if e.drive.volume == case.finding.volume),
+        key=lambda slot: (order.index(str(slot)) if str(slot) in order else len(order), slot),
+    )
+    text = (
+        f"Keep {keep} and delete {' and '.join(map(str, extra))}. Never use `force`, and never "
+        "remove an `unusedN` entry that names this disk: either destroys it."
+    )
+    if vm.doubt or config.lock or config.is_protected:
+        return obstacle(case, vm, unplugs=True) or Advice(text)
+    if machine.is_stopped:
+        delete = do(
+            f"{machine.on_host}, while the VM is stopped:",
+            f"{machine.delete_while_stopped(*extra)} && {machine.qm('start')}",
+        )
+        return Advice(text, (delete, *((case.uncordon(),) if vm.node.is_cordoned else ())))
+    stop = do(
+        f"{machine.on_host}, stop the VM: the guest may have mounted any of these slots.",
+        machine.qm("shutdown"),
+    )
+    again = look(
+        "Get the line that deletes them, with the config's digest as it is by then:",
+        case.context.ghostctl("explain", case.node),
+    )
+    return Advice(text, (case.drain(), stop, again))

@@ -1,0 +1,102 @@
+"""What must be put right before any disk of a VM can be plugged or unplugged."""
+
+from csi_ghost._advice.case import Case
+from csi_ghost._advice.steps import Advice, decide, do, look
+from csi_ghost.findings import STORM_WARNING
+from csi_ghost.report import NodeVm
+
+
+def storm(case: Case) -> Advice:
+    context = case.context
+    hold = do(
+        "Keep the remediator still, even when the count dips:",
+        context.ghostctl("pause", "--reason", "storm"),
+    )
+    return Advice(
+        STORM_WARNING,
+        (
+            *(() if context.pause_of(case.finding, case.now) else (hold,)),
+            look("See what Kubernetes remembers:", context.kubectl("get", "pv,volumeattachments")),
+            decide(
+                "If etcd was restored, restore the PVs and claims and let the pods return: the "
+                "driver adopts each disk where it is. If `lsblk` in every guest shows the disks "
+                "unused, follow the CsiGhostStorm runbook."
+            ),
+        ),
+    )
+
+
+def unverified(case: Case) -> Advice:
+    return Advice(
+        "The node's VM is not certain, so nothing may be changed on it.",
+        (
+            look("See why:", case.context.ghostctl("doctor")),
+            decide("Grant VM.Audit on the right VM, or name it under `nodes` in the settings."),
+        ),
+    )
+
+
+def obstacle(case: Case, vm: NodeVm, *, unplugs: bool) -> Advice | None:
+    config, machine = vm.config, case.machine(vm.vm.id)
+    pending = look(f"{machine.on_host}, see the VM's state:", machine.qm("pending"))
+    if vm.doubt:
+        return unverified(case)
+    if config.lock:
+        unlock = decide(
+            f"Let the {config.lock} end. Only if the VM's task history shows that none is running:",
+            machine.qm("unlock"),
+        )
+        text = f"The VM is locked ({config.lock}), so no disk can come or go."
+        return Advice(text, (pending, unlock))
+    if machine.status and not machine.status.is_running:
+        start = machine.qm("start" if machine.is_stopped else "resume")
+        text = f"The VM is {machine.status.state}."
+        return Advice(text, (pending, decide("Unless that is on purpose, bring it back:", start)))
+    if vm.qemu_responsive is False:
+        return Advice(
+            "QEMU does not answer, so every hot-plug on this VM fails or ruins its slot.",
+            (
+                look(
+                    f"{machine.on_host}, ask again. It is back when `blockstat` is listed:",
+                    machine.qm("status", "--verbose"),
+                ),
+                decide("Go on only if it stays silent for minutes, on a host that is not busy."),
+                *case.cold_restart(vm),
+            ),
+            "limit",
+        )
+    if not config.hotplugs_disks:
+        allow = decide(
+            "Add `disk` to the features that it has now, which for the default ones is:",
+            machine.set("--hotplug", "network,disk,usb"),
+        )
+        text = "The VM's `hotplug` option lacks `disk`, so disks change only at a cold start."
+        return Advice(text, (pending, allow))
+    if unplugs and config.is_protected:
+        unprotect = decide(
+            "If whoever turned it on agrees, turn it off:", machine.set("--protection", "0")
+        )
+        text = "The VM has protection turned on, so no disk can be removed from it."
+        return Advice(text, (pending, unprotect))
+    return None
+
+
+def node_down(case: Case) -> Advice:
+    return Advice(
+        "The Node is not Ready, so its pods may still be using the disk.",
+        (
+            look("See since when:", case.context.kubectl("describe", "node", case.node)),
+            decide("Bring its kubelet back, or shut its VM down. Detach nothing before that."),
+        ),
+    )
+
+
+def controller_behind(case: Case, text: str) -> Advice:
+    lease = "get", "lease", "kube-controller-manager", "-n", "kube-system", "-o", "yaml"
+    return Advice(
+        text,
+        (
+            look("Its `renewTime` should be seconds old:", case.context.kubectl(*lease)),
+            decide("If this is still so in two minutes, restart kube-controller-manager."),
+        ),
+    )
