@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 
-from csi_ghost._advice import attachments, disks, slots
+from csi_ghost._advice import attachments, disks, obstacles, slots
 from csi_ghost._advice.case import Case, Scene
 from csi_ghost._advice.context import Context
 from csi_ghost._advice.steps import Advice
@@ -51,6 +51,11 @@ class Advisor:
         if finding.kind in _ANYWHERE:
             return _ANYWHERE[finding.kind](case)
         return _ON_A_VM[finding.kind](case, self._scene.vms[finding.vm])
+
+    def advise_on_vm(self, vm: NodeVm) -> Advice | None:
+        """What keeps this VM from taking any disk, which need not be a finding yet."""
+        finding = Finding(Kind.STUCK_ATTACHING, "", vm.vm.id, vm.node.name)
+        return obstacles.obstacle(Case(finding, self._scene), vm, unplugs=False)
 
     def plan(self, findings: Iterable[Finding]) -> list[tuple[Finding, Advice]]:
         """What to do now. A fix outdates the rest of its node's advice, so each node gets one."""

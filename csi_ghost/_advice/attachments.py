@@ -85,7 +85,9 @@ def unresolved_attachment(case: Case) -> Advice:
             kubectl("delete", "volumeattachment", name, "--wait=false"),
             kubectl("patch", "volumeattachment", name, "--type=merge", "-p", _NO_FINALIZERS),
         )
-        return Advice(f"Its PV is gone, and neither the VM nor QEMU has a disk in {slot}.", (remove,))
+        return Advice(
+            f"Its PV is gone, and neither the VM nor QEMU has a disk in {slot}.", (remove,)
+        )
     entry = vm.config.entries.get(slot) if vm and slot is not None else None
     disk = entry.drive.volume if entry else None
     handle = f" {disk.handle(vm.vm.id.region, vm.vm.host)}" if vm and disk else ""
@@ -132,7 +134,9 @@ def stranded(case: Case) -> Advice:
     assert vm is not None and slot is not None
     machine = case.machine(vm)
     save = look(f"{machine.on_host}, see what this VM is:", machine.qm("pending"))
-    text = "If this VM and a node both write to the disk, it is corrupted. Removing it keeps the data."
+    text = (
+        "If this VM and a node both write to the disk, it is corrupted. Removing it keeps the data."
+    )
     if machine.is_stopped:
         note = "The VM is stopped, so nothing has the disk mounted. Remove it:"
         return Advice(text, (save, do(note, machine.delete_while_stopped(slot))))

@@ -1,15 +1,16 @@
 """What advice depends on besides the report: who is asking, and what has been tried."""
 
 import shlex
-from typing import Any, Self
+from typing import Self
 
 from msgspec import Struct
 
+from csi_ghost._records.journal import QUIET_FOR, TRIED_FOR, Ending
+from csi_ghost._records.ledger import Disk
+from csi_ghost._records.records import Records
 from csi_ghost.findings import Finding
 from csi_ghost.proxmox.vms import VmId
 from csi_ghost.settings import RemediatorSettings, Settings
-
-Records = Any
 
 
 class Context(Struct, frozen=True):
@@ -33,28 +34,39 @@ class Context(Struct, frozen=True):
     def kubectl(self, *words: str) -> str:
         return shlex.join(["kubectl", *words, *self.kubectl_flags])
 
+    @property
+    def _known(self) -> Records:
+        return self.records or Records()
+
     def remembers_storm(self, now: float) -> bool:
         """Kubernetes may look whole again before it is."""
-        seen_at = self.records.ledger.storm_seen_at if self.records else None
-        return seen_at is not None and now - seen_at < 15 * 60
+        return self._known.ledger.storm_left(now) > 0
 
     def pause_of(self, finding: Finding, now: float) -> str | None:
-        for pause in self.records.ledger.active_pauses(now) if self.records else ():
+        for pause in self._known.ledger.active_pauses(now):
             if pause.scope.covers(finding):
-                return f"{pause.by} paused it: {pause.reason}"
+                return f"{pause.by} paused it ({pause.reason})"
         return None
 
-    def hold_of(self, finding: Finding) -> str | None:
-        """The reason for which the remediator last held this ghost."""
-        for held in self.records.ledger.holds if self.records else ():
-            if (held.disk.vm, held.disk.volume) == (finding.vm, str(finding.volume)):
-                return str(held.reason)
-        return None
+    def was_written_to(self, finding: Finding, now: float) -> bool:
+        return any(
+            _is_about(write.disk, finding) and now - write.at <= QUIET_FOR
+            for write in self._known.journal.guest_writes
+        )
 
     def unplugs_fail(self, vm: VmId, now: float) -> bool:
         """One failure earns another try once its back-off is over. A second one does not."""
-        backoffs = self.records.ledger.backoffs if self.records else ()
+        backoffs = self._known.ledger.backoffs
         return any(b.vm == vm and (now < b.until or b.failures > 1) for b in backoffs)
 
-    def has_reattached(self, finding: Finding) -> bool:
-        return False
+    def has_reattached(self, finding: Finding, now: float) -> bool:
+        return any(
+            _is_about(act.disk, finding)
+            and act.outcome not in (None, Ending.REJECTED)
+            and now - act.started_at < TRIED_FOR
+            for act in self._known.journal.acts_of("reattach")
+        )
+
+
+def _is_about(disk: Disk, finding: Finding) -> bool:
+    return (disk.vm, disk.volume) == (finding.vm, str(finding.volume))

@@ -37,7 +37,7 @@ def lost_disk(case: Case, vm: NodeVm) -> Advice:
         if other.finding.cause == Damage.LEAK and other.finding.slot is not None
     ]
     first = (machine.drop_leak(*leaks),) if leaks else ()
-    has_tried = case.context.has_reattached(finding) and not leaks
+    has_tried = case.context.has_reattached(finding, case.now) and not leaks
     is_waiting = bool(case.pods) and not any(pod.has_started for pod in case.pods or ())
     is_absent = finding.cause == Cause.ABSENT and machine.holds(finding.slot) is False
     if is_waiting and is_absent:
@@ -98,7 +98,9 @@ def slot_conflict(case: Case, vm: NodeVm) -> Advice:
     slot = case.finding.slot
     held = next(entry.drive.file for entry in vm.config.entries.values() if entry.slot == slot)
     if case.finding.cause == Cause.PENDING_REPLACEMENT:
-        check = decide(f"Check {held} before you trust it: the other volume's pod may have used it.")
+        check = decide(
+            f"Check {held} before you trust it: the other volume's pod may have used it."
+        )
         text = "The old disk would not come out, so the new volume's pod may be writing to it."
         return Advice(text, (*case.cold_restart(vm), check))
     text = (

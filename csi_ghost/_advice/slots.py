@@ -65,7 +65,7 @@ def _sign_of_use(case: Case, vm: NodeVm, entry: Entry) -> str | None:
     slot, drive = entry.slot, entry.drive
     if not isinstance(vm.mounts, Unknown) and (paths := (vm.mounts or {}).get(slot)):
         return f"the guest has it mounted at {paths[0]}"
-    if case.context.hold_of(case.finding) == "guest_writing":
+    if case.context.was_written_to(case.finding, case.now):
         return "the guest wrote to it within the last hour"
     if slot == 0 or slot in vm.config.boot_slots:
         return "the VM may boot from it"
@@ -153,12 +153,12 @@ def no_free_slots(case: Case, vm: NodeVm) -> Advice:
     if waiting:
         steps += case.cordoned(case.delete_pods(waiting))
     steps += [
-        look(
-            "See where the node's pods could go:", case.context.ghostctl("can-drain", case.node)
-        ),
+        look("See where the node's pods could go:", case.context.ghostctl("can-drain", case.node)),
         decide("To have a slot to spare, move a pod with a volume away, or add a node."),
     ]
-    return Advice("Every slot is really in use, so volumes must go elsewhere.", tuple(steps), "limit")
+    return Advice(
+        "Every slot is really in use, so volumes must go elsewhere.", tuple(steps), "limit"
+    )
 
 
 def limit_exceeds_slots(case: Case, vm: NodeVm) -> Advice:
