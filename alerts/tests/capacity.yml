@@ -3,27 +3,28 @@ rule_files: [../csi-ghost.rules.yml]
 evaluation_interval: 1m
 
 tests:
-  - name: 20 disks warn and 19 do not
+  - name: 20 CSI disks inform and 19 do not
     interval: 1m
     input_series:
-      - series: csi_ghost_vm_scsi_disks{pve_cluster="r1", vmid="201", k8s_node="worker-1", instance="a"}
+      - series: csi_ghost_vm_csi_disks{pve_cluster="r1", vmid="201", k8s_node="worker-1", instance="a"}
         values: 19x4 20x9 19x20
     alert_rule_test:
       - {eval_time: 9m, alertname: CsiGhostVmDisksHigh, exp_alerts: []}
       - eval_time: 10m
         alertname: CsiGhostVmDisksHigh
         exp_alerts:
-          - exp_labels: {severity: warning, namespace: csi-ghost, pve_cluster: r1, vmid: "201", k8s_node: worker-1}
+          - exp_labels: {severity: info, namespace: csi-ghost, pve_cluster: r1, vmid: "201", k8s_node: worker-1}
             exp_annotations:
               summary: A VM holds many disks.
-              description: VM 201 (worker-1) holds 20 SCSI disks. Hot-plug gets less reliable as the count grows.
+              description: VM 201 (worker-1) holds 20 CSI disks. Hot-plug gets less reliable as the count grows.
+              command: ghostctl explain worker-1
               runbook: docs/runbooks.md#csighostvmdiskshigh
       - {eval_time: 25m, alertname: CsiGhostVmDisksHigh, exp_alerts: []}
 
-  - name: 25 disks page and 24 do not
+  - name: 25 CSI disks page and 24 do not
     interval: 1m
     input_series:
-      - series: csi_ghost_vm_scsi_disks{pve_cluster="r1", vmid="201", k8s_node="worker-1", instance="a"}
+      - series: csi_ghost_vm_csi_disks{pve_cluster="r1", vmid="201", k8s_node="worker-1", instance="a"}
         values: 24x4 25x9 24x20
     alert_rule_test:
       - {eval_time: 9m, alertname: CsiGhostVmDisksCritical, exp_alerts: []}
@@ -33,7 +34,8 @@ tests:
           - exp_labels: {severity: critical, namespace: csi-ghost, pve_cluster: r1, vmid: "201", k8s_node: worker-1}
             exp_annotations:
               summary: A VM holds so many disks that hot-plug may wedge.
-              description: VM 201 (worker-1) holds 25 SCSI disks. The next attach or detach may time out.
+              description: VM 201 (worker-1) holds 25 CSI disks. The next attach or detach may time out.
+              command: ghostctl explain worker-1
               runbook: docs/runbooks.md#csighostvmdiskscritical
       - {eval_time: 25m, alertname: CsiGhostVmDisksCritical, exp_alerts: []}
 
@@ -51,6 +53,7 @@ tests:
             exp_annotations:
               summary: A VM has no free SCSI slot.
               description: scsi1 to scsi29 of VM 201 (worker-1) are all taken, so no further volume can attach there.
+              command: ghostctl explain worker-1
               runbook: docs/runbooks.md#csighostvmnofreeslots
       - {eval_time: 25m, alertname: CsiGhostVmNoFreeSlots, exp_alerts: []}
 
@@ -65,3 +68,31 @@ tests:
       - expr: count_over_time(ALERTS{alertname="CsiGhostVmNoFreeSlots", alertstate="firing"}[1d])
         eval_time: 25m
         exp_samples: []
+
+  - name: a healthy node with 19 volumes and a boot disk pages nobody
+    interval: 1m
+    input_series:
+      - series: csi_ghost_vm_scsi_disks{pve_cluster="r1", vmid="201", k8s_node="worker-1", instance="a"}
+        values: 20x60
+      - series: csi_ghost_vm_csi_disks{pve_cluster="r1", vmid="201", k8s_node="worker-1", instance="a"}
+        values: 19x60
+      - series: csi_ghost_vm_free_slots{pve_cluster="r1", vmid="201", k8s_node="worker-1", instance="a"}
+        values: 10x60
+    promql_expr_test:
+      - expr: count by (alertname) (count_over_time(ALERTS{alertname=~"CsiGhostVm.+", alertstate="firing"}[1d]))
+        eval_time: 60m
+        exp_samples: []
+
+  - name: a healthy node with 24 volumes and a boot disk pages nobody
+    interval: 1m
+    input_series:
+      - series: csi_ghost_vm_scsi_disks{pve_cluster="r1", vmid="201", k8s_node="worker-1", instance="a"}
+        values: 25x60
+      - series: csi_ghost_vm_csi_disks{pve_cluster="r1", vmid="201", k8s_node="worker-1", instance="a"}
+        values: 24x60
+      - series: csi_ghost_vm_free_slots{pve_cluster="r1", vmid="201", k8s_node="worker-1", instance="a"}
+        values: 5x60
+    promql_expr_test:
+      - expr: count by (alertname) (count_over_time(ALERTS{alertname=~"CsiGhostVm.+", alertstate="firing"}[1d]))
+        eval_time: 60m
+        exp_samples: [{labels: '{alertname="CsiGhostVmDisksHigh"}', value: 1}]

@@ -18,7 +18,8 @@ tests:
           - exp_labels: {severity: warning, namespace: csi-ghost, pve_cluster: r1, vmid: "201", k8s_node: worker-1, slot: scsi3, volume: "lvm:vm-9999-pvc-a", pv: pvc-a, claim_namespace: shop, claim: db}
             exp_annotations:
               summary: A disk is left in a VM with no VolumeAttachment.
-              description: lvm:vm-9999-pvc-a takes scsi3 of VM 201 (worker-1), and the scheduler cannot see it.
+              description: "lvm:vm-9999-pvc-a takes scsi3 of VM 201 (worker-1), and the scheduler cannot see it. Claim: shop/db."
+              command: ghostctl explain worker-1
               runbook: docs/runbooks.md#csighostdisk
       - {eval_time: 15m, alertname: CsiGhostDisk, exp_alerts: []}
 
@@ -38,6 +39,7 @@ tests:
             exp_annotations:
               summary: A disk is left in a VM with no VolumeAttachment.
               description: lvm:vm-9999-pvc-a takes scsi3 of VM 201 (worker-1), and the scheduler cannot see it.
+              command: ghostctl explain worker-1
               runbook: docs/runbooks.md#csighostdisk
       - {eval_time: 15m, alertname: CsiGhostDisk, exp_alerts: []}
 
@@ -71,6 +73,7 @@ tests:
             exp_annotations:
               summary: Too many disks look like ghosts to believe it.
               description: 6 disks have no VolumeAttachment. Kubernetes may have lost its records while the disks are still mounted. Detach nothing until you know.
+              command: ghostctl scan
               runbook: docs/runbooks.md#csighoststorm
       - {eval_time: 25m, alertname: CsiGhostStorm, exp_alerts: []}
 
@@ -96,6 +99,7 @@ tests:
             exp_annotations:
               summary: Too many disks look like ghosts to believe it.
               description: 2 disks have no VolumeAttachment. Kubernetes may have lost its records while the disks are still mounted. Detach nothing until you know.
+              command: ghostctl scan
               runbook: docs/runbooks.md#csighoststorm
       - {eval_time: 25m, alertname: CsiGhostStorm, exp_alerts: []}
 
@@ -115,6 +119,7 @@ tests:
             exp_annotations:
               summary: Too many disks look like ghosts to believe it.
               description: 66 disks have no VolumeAttachment. Kubernetes may have lost its records while the disks are still mounted. Detach nothing until you know.
+              command: ghostctl scan
               runbook: docs/runbooks.md#csighoststorm
       - {eval_time: 25m, alertname: CsiGhostStorm, exp_alerts: []}
 
@@ -196,3 +201,37 @@ tests:
       - expr: count_values("minutes", count_over_time(ALERTS{alertname="CsiGhostStorm", alertstate="firing"}[1d]))
         eval_time: 20m
         exp_samples: [{labels: '{minutes="19"}', value: 1}]
+
+  - name: the exporter's verdict pages for two forgotten disks
+    interval: 1m
+    input_series:
+      - series: csi_ghost_storm_disks{instance="a"}
+        values: 0x4 2x9 0x20
+      - series: csi_ghost_storm_disks{instance="b"}
+        values: 0x4 2x9 0x20
+    alert_rule_test:
+      - {eval_time: 6m, alertname: CsiGhostStorm, exp_alerts: []}
+      - eval_time: 7m
+        alertname: CsiGhostStorm
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: csi-ghost}
+            exp_annotations:
+              summary: Too many disks look like ghosts to believe it.
+              description: 2 disks have no VolumeAttachment. Kubernetes may have lost its records while the disks are still mounted. Detach nothing until you know.
+              command: ghostctl scan
+              runbook: docs/runbooks.md#csighoststorm
+      - {eval_time: 25m, alertname: CsiGhostStorm, exp_alerts: []}
+
+  - name: most of the disks that can be seen are no storm if the exporter says so
+    interval: 1m
+    input_series:
+      - series: csi_ghost_storm_disks{instance="a"}
+        values: 0x20
+      - series: csi_ghost_vm_ghost_disks{pve_cluster="r1", vmid="201", k8s_node="worker-1", instance="a"}
+        values: 6x20
+      - series: csi_ghost_vm_csi_disks{pve_cluster="r1", vmid="201", k8s_node="worker-1", instance="a"}
+        values: 8x20
+    promql_expr_test:
+      - expr: count by (alertname) (count_over_time(ALERTS{alertname=~"CsiGhostStorm", alertstate="firing"}[1d]))
+        eval_time: 20m
+        exp_samples: []

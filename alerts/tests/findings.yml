@@ -16,58 +16,62 @@ tests:
           - exp_labels: {severity: critical, namespace: csi-ghost, kind: slot_conflict, pve_cluster: r1, vmid: "201", k8s_node: worker-1, slot: scsi3, volume: "lvm:vm-9999-pvc-a", pv: pvc-a, claim_namespace: shop, claim: db}
             exp_annotations:
               summary: Two volumes claim one slot.
-              description: scsi3 of VM 201 (worker-1) is claimed by two volumes, so a pod may get the wrong disk.
+              description: "scsi3 of VM 201 (worker-1) is claimed by two volumes, so a pod may get the wrong disk. Claim: shop/db."
+              command: ghostctl explain worker-1
               runbook: docs/runbooks.md#csighostslotconflict
       - {eval_time: 35m, alertname: CsiGhostSlotConflict, exp_alerts: []}
 
-  - name: missing_disk fires after 5 minutes and resolves
+  - name: missing_disk fires after a minute and resolves
     interval: 1m
     input_series:
       - series: csi_ghost_finding{kind="missing_disk", pve_cluster="r1", vmid="201", k8s_node="worker-1", slot="scsi3", volume="lvm:vm-9999-pvc-a", pv="pvc-a", claim_namespace="shop", claim="db", instance="a"}
         values: _x5 1x19 stale
     alert_rule_test:
-      - {eval_time: 9m, alertname: CsiGhostMissingDisk, exp_alerts: []}
-      - eval_time: 10m
+      - {eval_time: 5m, alertname: CsiGhostMissingDisk, exp_alerts: []}
+      - eval_time: 6m
         alertname: CsiGhostMissingDisk
         exp_alerts:
           - exp_labels: {severity: critical, namespace: csi-ghost, kind: missing_disk, pve_cluster: r1, vmid: "201", k8s_node: worker-1, slot: scsi3, volume: "lvm:vm-9999-pvc-a", pv: pvc-a, claim_namespace: shop, claim: db}
             exp_annotations:
               summary: An attached volume is not in its VM.
-              description: Kubernetes has lvm:vm-9999-pvc-a attached, but VM 201 (worker-1) lacks it or is about to drop it.
+              description: "Kubernetes has lvm:vm-9999-pvc-a attached, but VM 201 (worker-1) lacks it or is about to drop it. Claim: shop/db."
+              command: ghostctl explain shop/db
               runbook: docs/runbooks.md#csighostmissingdisk
       - {eval_time: 35m, alertname: CsiGhostMissingDisk, exp_alerts: []}
 
-  - name: half_attached fires after 5 minutes and resolves
+  - name: half_attached fires after a minute and resolves
     interval: 1m
     input_series:
       - series: csi_ghost_finding{kind="half_attached", pve_cluster="r1", vmid="201", k8s_node="worker-1", slot="scsi3", volume="lvm:vm-9999-pvc-a", pv="pvc-a", claim_namespace="shop", claim="db", instance="a"}
         values: _x5 1x19 stale
     alert_rule_test:
-      - {eval_time: 9m, alertname: CsiGhostHalfAttached, exp_alerts: []}
-      - eval_time: 10m
+      - {eval_time: 5m, alertname: CsiGhostHalfAttached, exp_alerts: []}
+      - eval_time: 6m
         alertname: CsiGhostHalfAttached
         exp_alerts:
           - exp_labels: {severity: critical, namespace: csi-ghost, kind: half_attached, pve_cluster: r1, vmid: "201", k8s_node: worker-1, slot: scsi3, volume: "lvm:vm-9999-pvc-a", pv: pvc-a, claim_namespace: shop, claim: db}
             exp_annotations:
               summary: An attached volume was never plugged in.
-              description: lvm:vm-9999-pvc-a is only pending in scsi3 of VM 201 (worker-1), so its pod cannot mount it.
+              description: "lvm:vm-9999-pvc-a is only pending in scsi3 of VM 201 (worker-1), so its pod cannot mount it. Claim: shop/db."
+              command: ghostctl explain shop/db
               runbook: docs/runbooks.md#csighosthalfattached
       - {eval_time: 35m, alertname: CsiGhostHalfAttached, exp_alerts: []}
 
-  - name: not_in_qemu fires after 5 minutes and resolves
+  - name: not_in_qemu fires after a minute and resolves
     interval: 1m
     input_series:
       - series: csi_ghost_finding{kind="not_in_qemu", pve_cluster="r1", vmid="201", k8s_node="worker-1", slot="scsi3", volume="lvm:vm-9999-pvc-a", pv="pvc-a", claim_namespace="shop", claim="db", instance="a"}
         values: _x5 1x19 stale
     alert_rule_test:
-      - {eval_time: 9m, alertname: CsiGhostNotInQemu, exp_alerts: []}
-      - eval_time: 10m
+      - {eval_time: 5m, alertname: CsiGhostNotInQemu, exp_alerts: []}
+      - eval_time: 6m
         alertname: CsiGhostNotInQemu
         exp_alerts:
           - exp_labels: {severity: critical, namespace: csi-ghost, kind: not_in_qemu, pve_cluster: r1, vmid: "201", k8s_node: worker-1, slot: scsi3, volume: "lvm:vm-9999-pvc-a", pv: pvc-a, claim_namespace: shop, claim: db}
             exp_annotations:
               summary: An attached volume is in the VM's config but not in QEMU.
-              description: QEMU has no scsi3 in VM 201 (worker-1), so the guest cannot see lvm:vm-9999-pvc-a.
+              description: "QEMU has no scsi3 in VM 201 (worker-1), so the guest cannot see lvm:vm-9999-pvc-a. Claim: shop/db."
+              command: ghostctl explain shop/db
               runbook: docs/runbooks.md#csighostnotinqemu
       - {eval_time: 35m, alertname: CsiGhostNotInQemu, exp_alerts: []}
 
@@ -84,7 +88,8 @@ tests:
           - exp_labels: {severity: warning, namespace: csi-ghost, kind: in_use_without_attachment, pve_cluster: r1, vmid: "201", k8s_node: worker-1, slot: scsi3, volume: "lvm:vm-9999-pvc-a", pv: pvc-a, claim_namespace: shop, claim: db}
             exp_annotations:
               summary: A volume is in use with no VolumeAttachment.
-              description: Node worker-1 reports lvm:vm-9999-pvc-a in use, but no VolumeAttachment records it. It may be mounted.
+              description: "Node worker-1 reports lvm:vm-9999-pvc-a in use, but no VolumeAttachment records it. It may be mounted. Claim: shop/db."
+              command: ghostctl explain worker-1
               runbook: docs/runbooks.md#csighostinusewithoutattachment
       - {eval_time: 35m, alertname: CsiGhostInUseWithoutAttachment, exp_alerts: []}
 
@@ -101,7 +106,8 @@ tests:
           - exp_labels: {severity: warning, namespace: csi-ghost, kind: stuck_attaching, pve_cluster: r1, vmid: "201", k8s_node: worker-1, volume: "lvm:vm-9999-pvc-a", pv: pvc-a, claim_namespace: shop, claim: db}
             exp_annotations:
               summary: A volume does not finish attaching.
-              description: lvm:vm-9999-pvc-a has been attaching to worker-1 for over 10 minutes.
+              description: "lvm:vm-9999-pvc-a has been attaching to worker-1 for over 10 minutes. Claim: shop/db."
+              command: ghostctl explain shop/db
               runbook: docs/runbooks.md#csighoststuckattaching
       - {eval_time: 35m, alertname: CsiGhostStuckAttaching, exp_alerts: []}
 
@@ -118,7 +124,8 @@ tests:
           - exp_labels: {severity: warning, namespace: csi-ghost, kind: stuck_detaching, pve_cluster: r1, vmid: "201", k8s_node: worker-1, slot: scsi3, volume: "lvm:vm-9999-pvc-a", pv: pvc-a, claim_namespace: shop, claim: db}
             exp_annotations:
               summary: A volume does not finish detaching.
-              description: lvm:vm-9999-pvc-a has been detaching from worker-1 for over 10 minutes.
+              description: "lvm:vm-9999-pvc-a has been detaching from worker-1 for over 10 minutes. Claim: shop/db."
+              command: ghostctl explain worker-1
               runbook: docs/runbooks.md#csighoststuckdetaching
       - {eval_time: 35m, alertname: CsiGhostStuckDetaching, exp_alerts: []}
 
@@ -135,7 +142,8 @@ tests:
           - exp_labels: {severity: warning, namespace: csi-ghost, kind: duplicate_slot, pve_cluster: r1, vmid: "201", k8s_node: worker-1, slot: scsi3, volume: "lvm:vm-9999-pvc-a", pv: pvc-a, claim_namespace: shop, claim: db}
             exp_annotations:
               summary: One volume is in two slots of a VM.
-              description: lvm:vm-9999-pvc-a is in scsi3 and in another slot of VM 201 (worker-1).
+              description: "lvm:vm-9999-pvc-a is in scsi3 and in another slot of VM 201 (worker-1). Claim: shop/db."
+              command: ghostctl explain worker-1
               runbook: docs/runbooks.md#csighostduplicateslot
       - {eval_time: 35m, alertname: CsiGhostDuplicateSlot, exp_alerts: []}
 
@@ -153,6 +161,7 @@ tests:
             exp_annotations:
               summary: A VolumeAttachment has lost its PersistentVolume or Node.
               description: A VolumeAttachment for node worker-1 names an object that is gone, so the driver may never finish it.
+              command: ghostctl explain worker-1
               runbook: docs/runbooks.md#csighostunresolvedattachment
       - {eval_time: 35m, alertname: CsiGhostUnresolvedAttachment, exp_alerts: []}
 
@@ -169,7 +178,8 @@ tests:
           - exp_labels: {severity: warning, namespace: csi-ghost, kind: stranded, pve_cluster: r1, vmid: "201", slot: scsi3, volume: "lvm:vm-9999-pvc-a", pv: pvc-a, claim_namespace: shop, claim: db}
             exp_annotations:
               summary: A volume is in a VM that is not a node.
-              description: lvm:vm-9999-pvc-a is in scsi3 of VM 201 in r1, which is not a node of this cluster.
+              description: "lvm:vm-9999-pvc-a is in scsi3 of VM 201 in r1, which is not a node of this cluster. Claim: shop/db."
+              command: ghostctl explain 201
               runbook: docs/runbooks.md#csighoststranded
       - {eval_time: 40m, alertname: CsiGhostStranded, exp_alerts: []}
 
@@ -187,6 +197,7 @@ tests:
             exp_annotations:
               summary: A node has no verified VM.
               description: Node worker-1 cannot be tied to exactly one VM, so its ghosts are never detached.
+              command: ghostctl explain worker-1
               runbook: docs/runbooks.md#csighostunmappednode
       - {eval_time: 35m, alertname: CsiGhostUnmappedNode, exp_alerts: []}
 
@@ -204,6 +215,7 @@ tests:
             exp_annotations:
               summary: A node promises more volumes than its VM has slots.
               description: The scheduler may place more volumes on VM 201 (worker-1) than the driver can attach.
+              command: ghostctl explain worker-1
               runbook: docs/runbooks.md#csighostlimitexceedsslots
       - {eval_time: 35m, alertname: CsiGhostLimitExceedsSlots, exp_alerts: []}
 
@@ -221,5 +233,78 @@ tests:
             exp_annotations:
               summary: An expired fence is still in place.
               description: An expired fence keeps a volume from attaching to node worker-1, and nothing has swept it.
+              command: ghostctl explain worker-1
               runbook: docs/runbooks.md#csighoststalefence
       - {eval_time: 35m, alertname: CsiGhostStaleFence, exp_alerts: []}
+
+  - name: damaged_slot fires after a minute and resolves
+    interval: 1m
+    input_series:
+      - series: csi_ghost_finding{kind="damaged_slot", pve_cluster="r1", vmid="201", k8s_node="worker-1", slot="scsi3", instance="a"}
+        values: _x5 1x19 stale
+    alert_rule_test:
+      - {eval_time: 5m, alertname: CsiGhostDamagedSlot, exp_alerts: []}
+      - eval_time: 6m
+        alertname: CsiGhostDamagedSlot
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: csi-ghost, kind: damaged_slot, pve_cluster: r1, vmid: "201", k8s_node: worker-1, slot: scsi3}
+            exp_annotations:
+              summary: A failed unplug has damaged a slot.
+              description: scsi3 of VM 201 (worker-1) will refuse or eject the next disk that the driver puts there.
+              command: ghostctl explain worker-1
+              runbook: docs/runbooks.md#csighostdamagedslot
+      - {eval_time: 35m, alertname: CsiGhostDamagedSlot, exp_alerts: []}
+
+  - name: quarantined_slot informs after 15 minutes and resolves
+    interval: 1m
+    input_series:
+      - series: csi_ghost_finding{kind="quarantined_slot", pve_cluster="r1", vmid="201", k8s_node="worker-1", slot="scsi3", instance="a"}
+        values: _x5 1x19 stale
+    alert_rule_test:
+      - {eval_time: 19m, alertname: CsiGhostQuarantinedSlot, exp_alerts: []}
+      - eval_time: 20m
+        alertname: CsiGhostQuarantinedSlot
+        exp_alerts:
+          - exp_labels: {severity: info, namespace: csi-ghost, kind: quarantined_slot, pve_cluster: r1, vmid: "201", k8s_node: worker-1, slot: scsi3}
+            exp_annotations:
+              summary: A placeholder keeps the driver out of a slot.
+              description: scsi3 of VM 201 (worker-1) is out of use until its leak is cured.
+              command: ghostctl explain worker-1
+              runbook: docs/runbooks.md#csighostquarantinedslot
+      - {eval_time: 35m, alertname: CsiGhostQuarantinedSlot, exp_alerts: []}
+
+  - name: a name adds no shell syntax to the command
+    interval: 1m
+    input_series:
+      - series: csi_ghost_finding{kind="missing_disk", pve_cluster="r1", vmid="201", k8s_node="worker-1", volume="lvm:a", claim_namespace="shop", claim="$(date);`id` <b>", instance="a"}
+        values: _x5 1x19 stale
+    alert_rule_test:
+      - {eval_time: 5m, alertname: CsiGhostMissingDisk, exp_alerts: []}
+      - eval_time: 6m
+        alertname: CsiGhostMissingDisk
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: csi-ghost, kind: missing_disk, pve_cluster: r1, vmid: "201", k8s_node: worker-1, volume: "lvm:a", claim_namespace: shop, claim: "$(date);`id` <b>"}
+            exp_annotations:
+              summary: An attached volume is not in its VM.
+              description: "Kubernetes has lvm:a attached, but VM 201 (worker-1) lacks it or is about to drop it. Claim: shop/$(date);`id` <b>."
+              command: ghostctl explain shop/__date___id___b_
+              runbook: docs/runbooks.md#csighostmissingdisk
+      - {eval_time: 35m, alertname: CsiGhostMissingDisk, exp_alerts: []}
+
+  - name: with no claim the command names the node
+    interval: 1m
+    input_series:
+      - series: csi_ghost_finding{kind="missing_disk", pve_cluster="r1", vmid="201", k8s_node="worker-1", volume="lvm:a", instance="a"}
+        values: _x5 1x19 stale
+    alert_rule_test:
+      - {eval_time: 5m, alertname: CsiGhostMissingDisk, exp_alerts: []}
+      - eval_time: 6m
+        alertname: CsiGhostMissingDisk
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: csi-ghost, kind: missing_disk, pve_cluster: r1, vmid: "201", k8s_node: worker-1, volume: "lvm:a"}
+            exp_annotations:
+              summary: An attached volume is not in its VM.
+              description: Kubernetes has lvm:a attached, but VM 201 (worker-1) lacks it or is about to drop it.
+              command: ghostctl explain worker-1
+              runbook: docs/runbooks.md#csighostmissingdisk
+      - {eval_time: 35m, alertname: CsiGhostMissingDisk, exp_alerts: []}

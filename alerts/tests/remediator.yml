@@ -19,6 +19,7 @@ tests:
             exp_annotations:
               summary: No csi-ghost remediator is being scraped.
               description: Ghosts may not be getting detached, and failed detaches go unnoticed.
+              command: ghostctl status
               runbook: docs/runbooks.md#csighostremediatorabsent
       - {eval_time: 15m, alertname: CsiGhostRemediatorAbsent, exp_alerts: []}
 
@@ -38,6 +39,7 @@ tests:
             exp_annotations:
               summary: A remediator has stopped working.
               description: A remediator answers scrapes, but has not finished a pass for over 10 minutes.
+              command: ghostctl status
               runbook: docs/runbooks.md#csighostremediatorstale
       - {eval_time: 35m, alertname: CsiGhostRemediatorStale, exp_alerts: []}
 
@@ -55,6 +57,7 @@ tests:
             exp_annotations:
               summary: A remediator cannot read Proxmox, Kubernetes or its ledger.
               description: A remediator cannot read ledger, and holds every ghost that depends on it.
+              command: ghostctl doctor --role remediator
               runbook: docs/runbooks.md#csighostremediatorblind
       - {eval_time: 25m, alertname: CsiGhostRemediatorBlind, exp_alerts: []}
 
@@ -73,7 +76,8 @@ tests:
           - exp_labels: {severity: warning, namespace: csi-ghost}
             exp_annotations:
               summary: Proxmox could not unplug a ghost.
-              description: A detach failed recently. Its slot may be left pending deletion, which the driver takes for free.
+              description: A detach failed recently. Other hot-plugs in that VM may fail too.
+              command: ghostctl history
               runbook: docs/runbooks.md#csighostdetachfailed
       - {eval_time: 85m, alertname: CsiGhostDetachFailed, exp_alerts: []}
 
@@ -93,6 +97,7 @@ tests:
             exp_annotations:
               summary: The outcome of a detach is unknown.
               description: Proxmox did not answer a detach, which may still land. Leave its fence in place until it expires.
+              command: ghostctl history
               runbook: docs/runbooks.md#csighostdetachunknown
       - {eval_time: 85m, alertname: CsiGhostDetachUnknown, exp_alerts: []}
 
@@ -131,7 +136,8 @@ tests:
           - exp_labels: {severity: warning, namespace: csi-ghost}
             exp_annotations:
               summary: Proxmox could not unplug a ghost.
-              description: A detach failed recently. Its slot may be left pending deletion, which the driver takes for free.
+              description: A detach failed recently. Other hot-plugs in that VM may fail too.
+              command: ghostctl history
               runbook: docs/runbooks.md#csighostdetachfailed
       - {eval_time: 85m, alertname: CsiGhostDetachFailed, exp_alerts: []}
 
@@ -151,6 +157,7 @@ tests:
             exp_annotations:
               summary: The outcome of a detach is unknown.
               description: Proxmox did not answer a detach, which may still land. Leave its fence in place until it expires.
+              command: ghostctl history
               runbook: docs/runbooks.md#csighostdetachunknown
       - {eval_time: 100m, alertname: CsiGhostDetachUnknown, exp_alerts: []}
 
@@ -184,6 +191,7 @@ tests:
             exp_annotations:
               summary: A ghost has been held for over an hour.
               description: The remediator has held ghosts for over an hour. `ghostctl status` shows each with its reason.
+              command: ghostctl status
               runbook: docs/runbooks.md#csighostheldtoolong
       - {eval_time: 87m, alertname: CsiGhostHeldTooLong, exp_alerts: []}
 
@@ -227,6 +235,7 @@ tests:
             exp_annotations:
               summary: The remediator keeps refusing webhook calls.
               description: The webhook keeps answering 401, so alerts are not becoming requests.
+              command: ghostctl doctor --role remediator
               runbook: docs/runbooks.md#csighostwebhookfailing
       - {eval_time: 35m, alertname: CsiGhostWebhookFailing, exp_alerts: []}
 
@@ -244,6 +253,7 @@ tests:
             exp_annotations:
               summary: The remediator keeps refusing webhook calls.
               description: The webhook keeps answering 503, so alerts are not becoming requests.
+              command: ghostctl doctor --role remediator
               runbook: docs/runbooks.md#csighostwebhookfailing
       - {eval_time: 35m, alertname: CsiGhostWebhookFailing, exp_alerts: []}
 
@@ -274,6 +284,7 @@ tests:
             exp_annotations:
               summary: CsiGhostDisk does not reach the remediator.
               description: CsiGhostDisk is firing, but the remediator has no open request. Check the route and the silences.
+              command: ghostctl status
               runbook: docs/runbooks.md#csighostalertsnotdelivered
       - {eval_time: 30m, alertname: CsiGhostAlertsNotDelivered, exp_alerts: []}
 
@@ -288,3 +299,169 @@ tests:
       - expr: count_over_time(ALERTS{alertname="CsiGhostAlertsNotDelivered", alertstate="firing"}[1d])
         eval_time: 40m
         exp_samples: []
+
+  - name: an exposed slot pages at once, and once for two replicas
+    interval: 1m
+    input_series:
+      - series: csi_ghost_slot_exposed{pve_cluster="r1", vmid="201", k8s_node="worker-1", slot="scsi3", volume="lvm:vm-9999-pvc-a", claim_namespace="shop", claim="db", instance="a"}
+        values: _x5 1x9 stale
+      - series: csi_ghost_slot_exposed{pve_cluster="r1", vmid="201", k8s_node="worker-1", slot="scsi3", volume="lvm:vm-9999-pvc-a", claim_namespace="shop", claim="db", instance="b"}
+        values: _x5 1x9 stale
+    alert_rule_test:
+      - {eval_time: 4m, alertname: CsiGhostSlotExposed, exp_alerts: []}
+      - eval_time: 5m
+        alertname: CsiGhostSlotExposed
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: csi-ghost, pve_cluster: r1, vmid: "201", k8s_node: worker-1, slot: scsi3, volume: "lvm:vm-9999-pvc-a", claim_namespace: shop, claim: db}
+            exp_annotations:
+              summary: A failed detach has left a slot open to reuse.
+              description: "The driver takes scsi3 of VM 201 (worker-1) for free, but lvm:vm-9999-pvc-a may still be in it, and the next pod could mount that data. Cordon the node. Claim: shop/db."
+              command: ghostctl explain worker-1
+              runbook: docs/runbooks.md#csighostslotexposed
+      - {eval_time: 20m, alertname: CsiGhostSlotExposed, exp_alerts: []}
+
+  - name: a failed detach is one alert that names its disk
+    interval: 1m
+    input_series:
+      - series: csi_ghost_action_failed{action="detach", outcome="failed", pve_cluster="r1", vmid="201", k8s_node="worker-1", slot="scsi3", volume="lvm:vm-9999-pvc-a", claim_namespace="shop", claim="db", instance="a"}
+        values: _x5 1x59 stale
+      - series: csi_ghost_detaches_total{outcome="failed", instance="a"}
+        values: 0x4 1x80
+    alert_rule_test:
+      - {eval_time: 4m, alertname: CsiGhostDetachFailed, exp_alerts: []}
+      - eval_time: 5m
+        alertname: CsiGhostDetachFailed
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: csi-ghost, pve_cluster: r1, vmid: "201", k8s_node: worker-1, slot: scsi3, volume: "lvm:vm-9999-pvc-a", claim_namespace: shop, claim: db}
+            exp_annotations:
+              summary: Proxmox could not unplug a ghost.
+              description: "A detach in scsi3 of VM 201 (worker-1) failed recently. Other hot-plugs in that VM may fail too. Claim: shop/db."
+              command: ghostctl explain worker-1
+              runbook: docs/runbooks.md#csighostdetachfailed
+      - {eval_time: 75m, alertname: CsiGhostDetachFailed, exp_alerts: []}
+
+  - name: a failed detach that a later one made good leaves no nameless alert
+    interval: 1m
+    input_series:
+      - series: csi_ghost_action_failed{action="detach", outcome="failed", pve_cluster="r1", vmid="201", k8s_node="worker-1", slot="scsi3", volume="lvm:vm-9999-pvc-a", claim_namespace="shop", claim="db", instance="a"}
+        values: _x5 1x5 stale
+      - series: csi_ghost_detaches_total{outcome="failed", instance="a"}
+        values: 0x4 1x80
+    promql_expr_test:
+      - expr: count by (alertname) (count_over_time(ALERTS{alertname=~"CsiGhost.+Failed", alertstate="firing"}[1d]))
+        eval_time: 80m
+        exp_samples: [{labels: '{alertname="CsiGhostDetachFailed"}', value: 1}]
+
+  - name: an unknown detach is one alert that names its disk
+    interval: 1m
+    input_series:
+      - series: csi_ghost_action_failed{action="detach", outcome="unknown", pve_cluster="r1", vmid="201", k8s_node="worker-1", slot="scsi3", volume="lvm:vm-9999-pvc-a", claim_namespace="shop", claim="db", instance="a"}
+        values: _x5 1x59 stale
+      - series: csi_ghost_detaches_total{outcome="unknown", instance="a"}
+        values: 0x4 1x80
+    alert_rule_test:
+      - {eval_time: 4m, alertname: CsiGhostDetachUnknown, exp_alerts: []}
+      - eval_time: 5m
+        alertname: CsiGhostDetachUnknown
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: csi-ghost, pve_cluster: r1, vmid: "201", k8s_node: worker-1, slot: scsi3, volume: "lvm:vm-9999-pvc-a", claim_namespace: shop, claim: db}
+            exp_annotations:
+              summary: The outcome of a detach is unknown.
+              description: "Proxmox did not answer a detach in scsi3 of VM 201 (worker-1), which may still land. Leave its fence in place until it expires. Claim: shop/db."
+              command: ghostctl explain worker-1
+              runbook: docs/runbooks.md#csighostdetachunknown
+      - {eval_time: 75m, alertname: CsiGhostDetachUnknown, exp_alerts: []}
+
+  - name: a failed reattach pages at once
+    interval: 1m
+    input_series:
+      - series: csi_ghost_action_failed{action="reattach", outcome="failed", pve_cluster="r1", vmid="201", k8s_node="worker-1", slot="scsi3", volume="lvm:vm-9999-pvc-a", claim_namespace="shop", claim="db", instance="a"}
+        values: _x5 1x59 stale
+    alert_rule_test:
+      - {eval_time: 4m, alertname: CsiGhostActionFailed, exp_alerts: []}
+      - eval_time: 5m
+        alertname: CsiGhostActionFailed
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: csi-ghost, action: reattach, outcome: failed, pve_cluster: r1, vmid: "201", k8s_node: worker-1, slot: scsi3, volume: "lvm:vm-9999-pvc-a", claim_namespace: shop, claim: db}
+            exp_annotations:
+              summary: A repair did not work.
+              description: "The action reattach ended as failed on scsi3 of VM 201 (worker-1), which now needs a person. Claim: shop/db."
+              command: ghostctl explain worker-1
+              runbook: docs/runbooks.md#csighostactionfailed
+      - {eval_time: 70m, alertname: CsiGhostActionFailed, exp_alerts: []}
+
+  - name: a damaged slot that has paged is not also held too long
+    interval: 1m
+    input_series:
+      - series: csi_ghost_held_disks{reason="slot_damaged", instance="a"}
+        values: 1x90
+      - series: csi_ghost_finding{kind="damaged_slot", pve_cluster="r1", vmid="201", k8s_node="worker-1", slot="scsi3", instance="b"}
+        values: 1x90
+    promql_expr_test:
+      - expr: count by (alertname) (count_over_time(ALERTS{alertname=~"CsiGhostHeldTooLong", alertstate="firing"}[1d]))
+        eval_time: 90m
+        exp_samples: []
+
+  - name: a damaged slot that only the remediator sees is held too long
+    interval: 1m
+    input_series:
+      - series: csi_ghost_held_disks{reason="slot_damaged", instance="a"}
+        values: 1x90
+    promql_expr_test:
+      - expr: count by (alertname) (count_over_time(ALERTS{alertname=~"CsiGhostHeldTooLong", alertstate="firing"}[1d]))
+        eval_time: 90m
+        exp_samples: [{labels: '{alertname="CsiGhostHeldTooLong"}', value: 1}]
+
+  - name: a remediator that may not detach misses no ghost's alert
+    interval: 1m
+    input_series:
+      - series: csi_ghost_disk{pve_cluster="r1", vmid="201", k8s_node="worker-1", slot="scsi3", volume="lvm:vm-9999-pvc-a", claim_namespace="shop", claim="db", instance="a"}
+        values: 1x40
+      - series: csi_ghost_requests{instance="a"}
+        values: 0x40
+      - series: csi_ghost_action_enabled{action="detach", instance="a"}
+        values: 0x40
+    promql_expr_test:
+      - expr: count by (alertname) (count_over_time(ALERTS{alertname=~"CsiGhostAlertsNotDelivered", alertstate="firing"}[1d]))
+        eval_time: 40m
+        exp_samples: []
+
+  - name: a restored ledger fires and ages out
+    interval: 1m
+    input_series:
+      - series: csi_ghost_ledger_restores_total{instance="a"}
+        values: 0x44 1x50
+      - series: process_start_time_seconds{instance="a"}
+        values: 0x95
+    alert_rule_test:
+      - {eval_time: 47m, alertname: CsiGhostLedgerRestored, exp_alerts: []}
+      - eval_time: 48m
+        alertname: CsiGhostLedgerRestored
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: csi-ghost}
+            exp_annotations:
+              summary: The ledger went back in time, as after an etcd restore.
+              description: Kubernetes may have forgotten volumes that are still mounted. The remediator wrote its attempts and pauses back, and holds as in a storm.
+              command: ghostctl status
+              runbook: docs/runbooks.md#csighostledgerrestored
+      - {eval_time: 85m, alertname: CsiGhostLedgerRestored, exp_alerts: []}
+
+  - name: a clock that is behind fires after 10 minutes
+    interval: 1m
+    input_series:
+      - series: csi_ghost_clock_skew_seconds{instance="a"}
+        values: 1x4 -960x14 0x20
+      - series: csi_ghost_clock_skew_seconds{instance="b"}
+        values: 1x40
+    alert_rule_test:
+      - {eval_time: 14m, alertname: CsiGhostClockSkew, exp_alerts: []}
+      - eval_time: 15m
+        alertname: CsiGhostClockSkew
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: csi-ghost}
+            exp_annotations:
+              summary: A remediator's clock disagrees with the API server's.
+              description: The clocks are 16m 0s apart. Caps, pauses and fences follow the API server's, so check that one first.
+              command: ghostctl doctor --role remediator
+              runbook: docs/runbooks.md#csighostclockskew
+      - {eval_time: 25m, alertname: CsiGhostClockSkew, exp_alerts: []}

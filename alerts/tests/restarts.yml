@@ -24,7 +24,8 @@ tests:
           - exp_labels: {severity: warning, namespace: csi-ghost, pve_cluster: r1, vmid: "201", k8s_node: worker-1, slot: scsi3, volume: "lvm:vm-9999-pvc-a", pv: pvc-a, claim_namespace: shop, claim: db}
             exp_annotations:
               summary: A disk is left in a VM with no VolumeAttachment.
-              description: lvm:vm-9999-pvc-a takes scsi3 of VM 201 (worker-1), and the scheduler cannot see it.
+              description: "lvm:vm-9999-pvc-a takes scsi3 of VM 201 (worker-1), and the scheduler cannot see it. Claim: shop/db."
+              command: ghostctl explain worker-1
               runbook: docs/runbooks.md#csighostdisk
       - {eval_time: 16m, alertname: CsiGhostDisk, exp_alerts: []}
 
@@ -101,7 +102,8 @@ tests:
           - exp_labels: {severity: warning, namespace: csi-ghost, pve_cluster: r1, vmid: "201", k8s_node: worker-1, slot: scsi3, volume: "lvm:vm-9999-pvc-a", pv: pvc-a, claim_namespace: shop, claim: db}
             exp_annotations:
               summary: A disk is left in a VM with no VolumeAttachment.
-              description: lvm:vm-9999-pvc-a takes scsi3 of VM 201 (worker-1), and the scheduler cannot see it.
+              description: "lvm:vm-9999-pvc-a takes scsi3 of VM 201 (worker-1), and the scheduler cannot see it. Claim: shop/db."
+              command: ghostctl explain worker-1
               runbook: docs/runbooks.md#csighostdisk
       - {eval_time: 16m, alertname: CsiGhostDisk, exp_alerts: []}
 
@@ -130,16 +132,16 @@ tests:
     promql_expr_test:
       - expr: count_values("minutes", count_over_time(ALERTS{alertname="CsiGhostNotInQemu", alertstate="firing"}[1d]))
         eval_time: 30m
-        exp_samples: [{labels: '{minutes="26"}', value: 1}]
+        exp_samples: [{labels: '{minutes="30"}', value: 1}]
 
   - name: a crowded VM is one unbroken alert
     interval: 2m
     input_series:
-      - series: csi_ghost_vm_scsi_disks{pve_cluster="r1", vmid="201", k8s_node="worker-1", job="exporter", instance="a:19621", namespace="monitoring", pod="a"}
+      - series: csi_ghost_vm_csi_disks{pve_cluster="r1", vmid="201", k8s_node="worker-1", job="exporter", instance="a:19621", namespace="monitoring", pod="a"}
         values: 25x4 stale
-      - series: csi_ghost_vm_scsi_disks{pve_cluster="r1", vmid="201", k8s_node="worker-1", job="exporter", instance="b:19621", namespace="monitoring", pod="b"}
+      - series: csi_ghost_vm_csi_disks{pve_cluster="r1", vmid="201", k8s_node="worker-1", job="exporter", instance="b:19621", namespace="monitoring", pod="b"}
         values: _x8 25x10
-      - series: csi_ghost_vm_scsi_disks{pve_cluster="r1", vmid="201", k8s_node="worker-1", job="exporter", instance="c:19621", namespace="monitoring", pod="c"}
+      - series: csi_ghost_vm_csi_disks{pve_cluster="r1", vmid="201", k8s_node="worker-1", job="exporter", instance="c:19621", namespace="monitoring", pod="c"}
         values: _x10 25x10
     promql_expr_test:
       - expr: count_values("minutes", count_over_time(ALERTS{alertname="CsiGhostVmDisksCritical", alertstate="firing"}[1d]))
@@ -149,11 +151,11 @@ tests:
   - name: two replicas do not add up to a crowded VM
     interval: 2m
     input_series:
-      - series: csi_ghost_vm_scsi_disks{pve_cluster="r1", vmid="201", k8s_node="worker-1", job="exporter", instance="a:19621", namespace="monitoring", pod="a"}
+      - series: csi_ghost_vm_csi_disks{pve_cluster="r1", vmid="201", k8s_node="worker-1", job="exporter", instance="a:19621", namespace="monitoring", pod="a"}
         values: 19x4 stale
-      - series: csi_ghost_vm_scsi_disks{pve_cluster="r1", vmid="201", k8s_node="worker-1", job="exporter", instance="b:19621", namespace="monitoring", pod="b"}
+      - series: csi_ghost_vm_csi_disks{pve_cluster="r1", vmid="201", k8s_node="worker-1", job="exporter", instance="b:19621", namespace="monitoring", pod="b"}
         values: _x8 19x10
-      - series: csi_ghost_vm_scsi_disks{pve_cluster="r1", vmid="201", k8s_node="worker-1", job="exporter", instance="c:19621", namespace="monitoring", pod="c"}
+      - series: csi_ghost_vm_csi_disks{pve_cluster="r1", vmid="201", k8s_node="worker-1", job="exporter", instance="c:19621", namespace="monitoring", pod="c"}
         values: _x10 19x10
     promql_expr_test:
       - expr: count_over_time(ALERTS{alertname="CsiGhostVmDisksHigh", alertstate="firing"}[1d])
