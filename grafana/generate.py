@@ -3,13 +3,18 @@
 import json
 from pathlib import Path
 
+from grafana.node import NODE_DASHBOARD
 from grafana.occupancy import OCCUPANCY
 from grafana.panels import Json
 from grafana.remediation import REMEDIATION
 
 FOLDER = Path(__file__).with_name("dashboards")
 CHART_FOLDER = FOLDER.parents[1] / "deploy/helm/csi-ghost/files/dashboards"
-DASHBOARDS = {FOLDER / "occupancy.json": OCCUPANCY, FOLDER / "remediation.json": REMEDIATION}
+DASHBOARDS = {
+    FOLDER / "occupancy.json": OCCUPANCY,
+    FOLDER / "node.json": NODE_DASHBOARD,
+    FOLDER / "remediation.json": REMEDIATION,
+}
 
 
 def render(dashboard: Json) -> str:

@@ -10,6 +10,7 @@ from grafana.panels import (
     dashboard,
     graph,
     heading,
+    label_variable,
     listing,
     stat,
     table,
@@ -17,23 +18,24 @@ from grafana.panels import (
 from grafana.queries import (
     BLIND_SPOTS,
     DISK,
+    NODE,
     VM,
+    findings,
     per_vm,
     problems,
     running,
     series,
+    with_runbook,
     zero_only_if_all_seen,
 )
 
 DRIVER_SLOTS = 29
-NODE = 'k8s_node=~"$node"'
 WARNING = "min(csi_ghost:vm_disks:warning_threshold)"
 CRITICAL = "min(csi_ghost:vm_disks:critical_threshold)"
 ZERO_IF_RUNNING = f"0 * group({running('exporter')})"
-DISKS = per_vm("csi_ghost_vm_scsi_disks")
+DISKS = per_vm("csi_ghost_vm_csi_disks")
 GHOSTS = per_vm("csi_ghost_vm_ghost_disks")
-FINDINGS = f"max by (kind, {DISK}) ({series('csi_ghost_finding')})"
-KIND_AS_PROBLEM = f'label_replace({FINDINGS}, "problem", "$1", "kind", "(.+)")'
+FINDINGS = findings()
 
 
 def fullest(metric: str) -> str:
@@ -56,15 +58,15 @@ GHOST_COUNT = stat(
 )
 FINDING_COUNT = stat(
     "Findings",
-    "Other disagreements between Proxmox and Kubernetes. None of them is fixed automatically.",
+    "Other disagreements between Proxmox and Kubernetes.",
     zero_only_if_all_seen(f"count({FINDINGS}) or {ZERO_IF_RUNNING}"),
     GREEN_THEN_RED,
 )
 CROWDED_COUNT = stat(
     "Crowded VMs",
-    "VMs at or over the warning threshold. Unknown unless the alert rules are loaded.",
+    "VMs with CSI disks at or over the warning threshold. Unknown unless the rules are loaded.",
     zero_only_if_all_seen(f"sum({DISKS} >= bool on () group_left () {WARNING})"),
-    GREEN_THEN_ORANGE,
+    NEUTRAL,
 )
 BLIND_SPOT_COUNT = stat(
     "Blind spots",
@@ -74,18 +76,16 @@ BLIND_SPOT_COUNT = stat(
 )
 WHERE = listing(
     "Where",
-    "Each problem with its node and VM. An empty table is good news only beside green figures.",
-    "\nor ".join(
-        [
-            f"group by (problem, {VM}) ({KIND_AS_PROBLEM})",
-            problems(
-                ghost=f"{GHOSTS} > 0",
-                no_free_slots=f"{per_vm('csi_ghost_vm_free_slots')} == 0",
-                crowded=f"{DISKS} >= scalar({WARNING})",
-                qemu_unresponsive=f"{per_vm('csi_ghost_vm_qemu_responsive')} == 0",
-            ),
-            BLIND_SPOTS,
-        ]
+    "Click a node or a runbook. An empty table is good news only beside green figures.",
+    with_runbook(
+        f"group by (problem, {VM}) ({FINDINGS})",
+        problems(
+            ghost=f"{GHOSTS} > 0",
+            no_free_slots=f"{per_vm('csi_ghost_vm_free_slots')} == 0",
+            crowded=f"{DISKS} >= scalar({WARNING})",
+            qemu_unresponsive=f"{per_vm('csi_ghost_vm_qemu_responsive')} == 0",
+        ),
+        BLIND_SPOTS,
     ),
 )
 
@@ -108,10 +108,10 @@ FULLEST = table(
     ],
 )
 DISKS_AND_THRESHOLDS = graph(
-    "SCSI disks against the thresholds",
-    "Every occupied slot of the five fullest VMs, with the thresholds from the alert rules.",
+    "CSI disks against the thresholds",
+    "CSI disks, ghosts included, in the five fullest VMs, with the rules' thresholds.",
     {
-        "{{k8s_node}}": fullest_over_time("csi_ghost_vm_scsi_disks"),
+        "{{k8s_node}}": fullest_over_time("csi_ghost_vm_csi_disks"),
         "warning threshold": f"{WARNING} and on () {running('exporter')}",
         "critical threshold": f"{CRITICAL} and on () {running('exporter')}",
     },
@@ -145,25 +145,26 @@ GHOSTS_OVER_TIME = graph(
 GHOST_LIST = listing(
     "Ghost disks",
     "Each ghost with its claim. One with no PV waits longer before it is detached.",
-    f"max by ({DISK}) ({series('csi_ghost_disk', NODE)})",
+    with_runbook(problems(ghost=f"max by ({DISK}) ({series('csi_ghost_disk', NODE)})")),
 )
 FINDING_LIST = listing(
     "Findings by disk",
     "All findings, whichever nodes are selected: some have no node. "
-    "`ghostctl scan` explains each, and docs/runbooks.md has the fixes.",
-    FINDINGS,
+    "`ghostctl explain NODE` prints the fixes.",
+    with_runbook(FINDINGS),
 )
 
 BLIND_SPOT_LIST = listing(
     "What cannot be read",
     "These are missing from every other panel. `ghostctl doctor` names the cause.",
-    BLIND_SPOTS,
+    with_runbook(BLIND_SPOTS),
 )
 _LAST_REFRESH = series("csi_ghost_last_refresh_timestamp_seconds")
 FRESHNESS = graph(
     "Freshness by replica",
     "The age of each exporter's data, the wait for a scrape included, and its refresh time.",
     {
+        "{{instance}} oldest VM": f"max by (instance) ({series('csi_ghost_vm_data_age_seconds')})",
         "{{instance}} age": f"time() - max by (instance) ({_LAST_REFRESH} > 0)",
         "{{instance}} refresh": (
             f"max by (instance) ({series('csi_ghost_refresh_duration_seconds')})"
@@ -196,5 +197,5 @@ OCCUPANCY = dashboard(
         heading("Blind spots"),
         band(8, (12, BLIND_SPOT_LIST), (12, FRESHNESS)),
     ],
-    by_node=True,
+    label_variable("node", "k8s_node", series("csi_ghost_vm_up")),
 )

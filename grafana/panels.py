@@ -1,18 +1,23 @@
 """Grafana's JSON for the few kinds of panel that the dashboards use.
 
 Label values come from the cluster, so they go only where Grafana shows plain text: table cells
-and legends. There are no links, Markdown cells or text panels.
+and legends. There are no Markdown cells or text panels.
 """
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from grafana.queries import series
+from grafana.navigation import (
+    ANNOTATIONS,
+    CELL_LINKS,
+    DATASOURCE,
+    OTHER_DASHBOARDS,
+    RUNBOOK_VARIABLE,
+)
 
 Json = dict[str, Any]
 Colours = Mapping[float, str]
 
-DATASOURCE = {"type": "prometheus", "uid": "${datasource}"}
 GRID_WIDTH = 24
 UNKNOWN_COLOUR = "purple"
 GREEN_THEN_ORANGE: Colours = {0: "green", 1: "orange"}
@@ -21,12 +26,15 @@ NEUTRAL: Colours = {0: "blue"}
 
 HEADINGS = {
     "problem": "Problem",
-    "kind": "Kind",
+    "runbook": "Runbook",
+    "action": "Action",
     "reason": "Reason",
     "source": "Source",
     "k8s_node": "Node",
     "pve_cluster": "Region",
     "vmid": "VM",
+    "vm_name": "VM name",
+    "pve_node": "Host",
     "slot": "Slot",
     "volume": "Volume",
     "claim_namespace": "Namespace",
@@ -97,7 +105,7 @@ def listing(title: str, description: str, query: str) -> Json:
     defaults = {"unit": "none", "noValue": "Nothing reported", "custom": {"filterable": True}}
     # An empty cell would otherwise repeat the words meant for an empty table.
     blank_cells = _override("byType", "string", {"noValue": "-"})
-    return _panel("table", title, description, defaults, [blank_cells]) | {
+    return _panel("table", title, description, defaults, [blank_cells, *_links()]) | {
         "targets": _targets([_table_query(query)]),
         "transformations": [_organize(hide=["Time", "Value"], rename=HEADINGS)],
         "options": {"showHeader": True, "cellHeight": "sm"},
@@ -110,7 +118,8 @@ def table(
     """Two or more queries side by side, each under its heading, sorted by the first."""
     targets = _targets([_table_query(query) for query in columns.values()])
     values = {f"Value #{t['refId']}": name for t, name in zip(targets, columns, strict=True)}
-    return _panel("table", title, description, {"unit": "none", "noValue": "-"}, overrides) | {
+    defaults = {"unit": "none", "noValue": "-"}
+    return _panel("table", title, description, defaults, [*overrides, *_links()]) | {
         "targets": targets,
         "transformations": [
             {"id": "merge", "options": {}},
@@ -134,8 +143,8 @@ def coloured_column(heading: str, colours: Colours) -> Json:
     return _override("byName", heading, text | _coloured(colours))
 
 
-def label_variable(name: str, label: str, selector: str) -> Json:
-    return {
+def label_variable(name: str, label: str, selector: str, *, several: bool = True) -> Json:
+    variable = {
         "type": "query",
         "name": name,
         "label": name.capitalize(),
@@ -143,11 +152,12 @@ def label_variable(name: str, label: str, selector: str) -> Json:
         "query": f"label_values({selector}, {label})",
         "refresh": 2,
         "sort": 1,
-        "multi": True,
-        "includeAll": True,
-        "allValue": ".+",
-        "current": {"text": "All", "value": "$__all"},
+        "multi": several,
+        "includeAll": several,
     }
+    if several:
+        variable |= {"allValue": ".+", "current": {"text": "All", "value": "$__all"}}
+    return variable
 
 
 def band(height: int, *panels: tuple[int, Json]) -> list[Json]:
@@ -164,15 +174,15 @@ def heading(title: str) -> list[Json]:
 
 
 def dashboard(
-    name: str, description: str, bands: Sequence[list[Json]], *, by_node: bool = False
+    name: str, description: str, bands: Sequence[list[Json]], *own_variables: Json
 ) -> Json:
     variables = [
         {"type": "datasource", "name": "datasource", "label": "Data source", "query": "prometheus"},
         label_variable("job", "job", "csi_ghost_build_info"),
         label_variable("instance", "instance", 'csi_ghost_build_info{job=~"$job"}'),
+        *own_variables,
+        RUNBOOK_VARIABLE,
     ]
-    if by_node:
-        variables.append(label_variable("node", "k8s_node", series("csi_ghost_vm_up")))
     return {
         "uid": f"csi-ghost-{name.lower()}",
         "title": f"csi-ghost / {name}",
@@ -184,6 +194,8 @@ def dashboard(
         "refresh": "30s",
         "time": {"from": "now-6h", "to": "now"},
         "templating": {"list": variables},
+        "annotations": {"list": ANNOTATIONS},
+        "links": [OTHER_DASHBOARDS],
         "panels": _stacked(bands),
     }
 
@@ -233,6 +245,10 @@ def _override(matcher: str, argument: str, properties: Json) -> Json:
         "matcher": {"id": matcher, "options": argument},
         "properties": [{"id": name, "value": value} for name, value in properties.items()],
     }
+
+
+def _links() -> list[Json]:
+    return [_override("byName", column, {"links": [link]}) for column, link in CELL_LINKS.items()]
 
 
 def _organize(hide: Sequence[str], rename: Mapping[str, str]) -> Json:

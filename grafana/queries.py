@@ -1,10 +1,22 @@
-"""PromQL that both dashboards share.
+"""PromQL that the dashboards share.
 
 Replicas report the same VMs and disks, so a gauge is reduced with max before anything is summed.
 """
 
 VM = "pve_cluster, vmid, k8s_node"
 DISK = f"{VM}, slot, volume, pv, claim_namespace, claim"
+NODE = 'k8s_node=~"$node"'
+
+# The problems that are not named like their alert.
+_RUNBOOKS = {
+    "ghost": "disk",
+    "crowded": "vmdiskshigh",
+    "no_free_slots": "vmnofreeslots",
+    "source_unreadable": "exporterblind",
+    "region_unwatched": "regionabsent",
+    "remediator_blind": "remediatorblind",
+    "held": "heldtoolong",
+}
 
 
 def series(metric: str, *matchers: str) -> str:
@@ -26,6 +38,35 @@ def problems(**queries: str) -> str:
     return "\nor ".join(
         f'label_replace({query}, "problem", "{name}", "", "")' for name, query in queries.items()
     )
+
+
+def findings(*matchers: str) -> str:
+    """Each finding, with its kind as the label `problem`."""
+    found = series("csi_ghost_finding", *matchers)
+    return f'max by (problem, {DISK}) (label_replace({found}, "problem", "$1", "kind", "(.+)"))'
+
+
+def remediation_problems(*matchers: str) -> str:
+    def per_disk(metric: str, *more: str) -> str:
+        return f"max by (action, {DISK}) ({series(metric, *more, *matchers)})"
+
+    failed, detach = "csi_ghost_action_failed", 'action="detach"'
+    return problems(
+        slot_exposed=per_disk("csi_ghost_slot_exposed"),
+        detach_failed=per_disk(failed, detach, 'outcome="failed"'),
+        detach_unknown=per_disk(failed, detach, 'outcome="unknown"'),
+        action_failed=per_disk(failed, 'action!="detach"'),
+    )
+
+
+def with_runbook(*queries: str) -> str:
+    """The union, with the anchor of each problem's runbook as the label `runbook`."""
+    query = "\nor ".join(queries)
+    words = "([a-z]+)_?([a-z]*)_?([a-z]*)_?([a-z]*)"
+    query = f'label_replace({query}, "runbook", "csighost$1$2$3$4", "problem", "{words}")'
+    for problem, anchor in _RUNBOOKS.items():
+        query = f'label_replace({query}, "runbook", "csighost{anchor}", "problem", "{problem}")'
+    return query
 
 
 _REGIONS = series("csi_ghost_source_up", 'source="proxmox"')

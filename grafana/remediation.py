@@ -9,23 +9,35 @@ from grafana.panels import (
     GREEN_THEN_RED,
     NEUTRAL,
     band,
+    coloured_column,
     dashboard,
     graph,
     heading,
     listing,
     stat,
+    table,
 )
-from grafana.queries import per_vm, problems, running, series
+from grafana.queries import (
+    findings,
+    per_vm,
+    problems,
+    remediation_problems,
+    running,
+    series,
+    with_runbook,
+)
 
 SOURCES = f"min by (source, pve_cluster) ({series('csi_ghost_remediator_source_up')})"
 LAST_PASS = series("csi_ghost_remediator_last_pass_timestamp_seconds")
 HOLDS = f"max by (reason) ({series('csi_ghost_held_disks')})"
 # Summed within a replica: two may hold one disk for different reasons.
 ALL_HOLDS = f"max(sum by (job, instance) ({series('csi_ghost_held_disks')}))"
+ACTION_HOLDS = f"max by (action, reason) ({series('csi_ghost_action_holds')})"
 BUDGET = f"min({series('csi_ghost_budget_remaining')})"
 DRY_RUN = f"min({series('csi_ghost_dry_run')})"
 # The limit of CsiGhostRemediatorStale.
 STALE_SECONDS = 600
+_QUARANTINED = 'kind="quarantined_slot"'
 
 
 def attempts_in_range(outcomes: str) -> str:
@@ -51,7 +63,7 @@ STATE = stat(
 )
 MODE = stat(
     "Mode",
-    "In a dry run nothing is detached. Live when any replica may detach.",
+    "In a dry run nothing is changed. Live when any replica may act.",
     DRY_RUN,
     {0: "blue", 1: "yellow"},
     words={0: "Live", 1: "Dry run"},
@@ -70,12 +82,15 @@ BAD_ATTEMPTS = stat(
 )
 WHERE = listing(
     "Where",
-    "VMs with ghosts, reasons for holding them, and sources that a remediator cannot read. "
+    "Exposed slots, failed actions, VMs with ghosts, reasons for holds, and unreadable sources. "
     "`ghostctl status` ties each hold to its disk.",
-    problems(
-        ghost=f"{per_vm('csi_ghost_vm_ghost_disks')} > 0",
-        held=f"{HOLDS} > 0",
-        source_unreadable=f"{SOURCES} == 0",
+    with_runbook(
+        remediation_problems(),
+        problems(
+            ghost=f"{per_vm('csi_ghost_vm_ghost_disks')} > 0",
+            held=f"{HOLDS} > 0 or {ACTION_HOLDS} > 0",
+            remediator_blind=f"{SOURCES} == 0",
+        ),
     ),
 )
 
@@ -99,6 +114,42 @@ HOLDS_BY_REASON = graph(
     "Each held ghost counts under its most pressing reason. docs/safety.md explains them.",
     {"{{reason}}": f"{HOLDS} > 0", "total": ALL_HOLDS},
     dashed="^total$",
+)
+
+ACTIONS = table(
+    "Actions",
+    "Whether `remediator.actions` lists each action, and the attempts left under its own cap.",
+    {
+        "Listed": f"max by (action) ({series('csi_ghost_action_enabled')})",
+        "Budget left": f"min by (action) ({series('csi_ghost_action_budget_remaining')})",
+    },
+    [coloured_column("Budget left", {0: "orange", 1: "text"})],
+)
+_ATTEMPTS = f"increase({series('csi_ghost_actions_total')}[$__rate_interval])"
+ACTION_OUTCOMES = graph(
+    "Outcomes by action",
+    "Attempts of every action per step. `ghostctl history` has each with its node and claim.",
+    {
+        "{{action}} {{outcome}}": f"sum by (action, outcome) ({_ATTEMPTS}) > 0",
+        "total": f"sum({_ATTEMPTS})",
+    },
+    dashed="^total$",
+)
+HOLDS_BY_ACTION = graph(
+    "Holds by action",
+    "What reattach, quarantine and limit were asked for and a guard holds, by reason.",
+    {"{{action}} {{reason}}": f"{ACTION_HOLDS} > 0"},
+)
+LOWERED_LIMITS = graph(
+    "Lowered limits and quarantined slots",
+    "What the actions have left in place. Each goes by itself once its cause is gone.",
+    {
+        "{{k8s_node}} limit lowered by": (
+            f"{per_vm('csi_ghost_vm_original_attach_limit')}"
+            f" - {per_vm('csi_ghost_vm_attach_limit')} > 0"
+        ),
+        "{{k8s_node}} quarantined slots": f"count by (k8s_node) ({findings(_QUARANTINED)})",
+    },
 )
 
 BUDGET_LEFT = stat(
@@ -141,17 +192,33 @@ LAST_PASS_AGE = graph(
     unit="s",
 )
 
+CLOCK_SKEW = graph(
+    "Clock skew, by replica",
+    "How far each remediator's clock is from the API server's, which it follows.",
+    {"{{instance}}": f"max by (instance) (abs({series('csi_ghost_clock_skew_seconds')}))"},
+    unit="s",
+)
+RESTORES = graph(
+    "Ledger restores",
+    "Times that a remediator saw the ledger go back in time, as after an etcd restore.",
+    {"restores": f"max(increase({series('csi_ghost_ledger_restores_total')}[$__rate_interval]))"},
+)
+
 REMEDIATION = dashboard(
     "Remediation",
-    "What the remediator detaches, what it holds and why, and whether alerts reach it.",
+    "What the remediator repairs, what it holds and why, and whether alerts reach it.",
     [
         heading("Is anything wrong, and where?"),
         band(7, (3, STATE), (3, MODE), (3, HELD), (3, BAD_ATTEMPTS), (12, WHERE)),
-        heading("Outcomes and holds"),
+        heading("Detaches"),
         band(8, (4, DETACHED), (10, OUTCOMES), (10, HOLDS_BY_REASON)),
+        heading("All actions"),
+        band(8, (8, ACTIONS), (16, ACTION_OUTCOMES)),
+        band(8, (12, HOLDS_BY_ACTION), (12, LOWERED_LIMITS)),
         heading("Budget and requests"),
         band(8, (4, BUDGET_LEFT), (10, BUDGET_OVER_TIME), (10, REQUESTS)),
         heading("Webhook and engine"),
         band(8, (4, REFUSED), (10, WEBHOOK), (10, LAST_PASS_AGE)),
+        band(8, (12, CLOCK_SKEW), (12, RESTORES)),
     ],
 )

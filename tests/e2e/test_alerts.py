@@ -9,6 +9,7 @@ import pytest
 from tests.e2e.stack.monitoring import Alertmanager, hurried
 from tests.e2e.stack.process import run
 from tests.e2e.stack.waiting import eventually
+from tests.lab import ALERTS as DRIVING
 from tests.monitoring.shipped import ALERTMANAGER_FILE, ALERTS, RULE_FILE, RULE_TESTS, load
 
 
@@ -39,7 +40,7 @@ def alertmanager(tmp_path, inbox):
     token = tmp_path / "token"
     token.write_text("sesame\n")
     config = hurried(load(ALERTMANAGER_FILE))
-    remediator, people = config["receivers"]
+    remediator, people, _ = config["receivers"]
     [webhook] = remediator["webhook_configs"]
     webhook["url"] = f"{url}/webhook"
     webhook["http_config"]["authorization"]["credentials_file"] = str(token)
@@ -54,8 +55,9 @@ def fire(alertmanager, alerts):
 
 
 def receivers(name):
+    labels = [f"{key}={value}" for key, value in ALERTS[name]["labels"].items()]
     command = ["amtool", "config", "routes", "test", f"--config.file={ALERTMANAGER_FILE}"]
-    return run([*command, f"alertname={name}", "namespace=csi-ghost"]).stdout.strip().split(",")
+    return run([*command, f"alertname={name}", *labels]).stdout.strip().split(",")
 
 
 def test_promtool_accepts_the_rules():
@@ -71,13 +73,16 @@ def test_amtool_accepts_the_configuration():
     assert "SUCCESS" in run(["amtool", "check-config", ALERTMANAGER_FILE]).stdout
 
 
-def test_both_the_remediator_and_people_get_a_ghost():
-    assert receivers("CsiGhostDisk") == ["csi-ghost-remediator", "people"]
+@pytest.mark.parametrize("name", DRIVING)
+def test_both_the_remediator_and_people_get_an_alert_that_drives_an_action(name):
+    assert receivers(name) == ["csi-ghost-remediator", "people"]
 
 
-def test_only_people_get_the_other_alerts():
-    others = ALERTS.keys() - {"CsiGhostDisk"}
-    assert {name: receivers(name) for name in others} == {name: ["people"] for name in others}
+def test_only_people_get_the_other_alerts_and_nobody_gets_information():
+    others = {name: ALERTS[name]["labels"]["severity"] for name in ALERTS.keys() - set(DRIVING)}
+    assert {name: receivers(name) for name in others} == {
+        name: ["nobody" if severity == "info" else "people"] for name, severity in others.items()
+    }
 
 
 def test_a_storm_of_ghosts_is_one_notification_for_each_receiver(alertmanager, inbox):

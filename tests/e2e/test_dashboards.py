@@ -33,9 +33,17 @@ def schema():
     return jsonschema.Draft7Validator(json.loads(run(command).stdout))
 
 
+def in_grafanas_own_terms(dashboard):
+    """The schema's TypeScript form leaves no room for a data source's own keys in an annotation."""
+    board = copy.deepcopy(dashboard)
+    for annotation in board["annotations"]["list"]:
+        del annotation["expr"], annotation["titleFormat"], annotation["textFormat"]
+    return board
+
+
 @pytest.mark.parametrize("name", DASHBOARDS)
 def test_a_dashboard_passes_grafanas_schema(schema, name):
-    schema.validate(DASHBOARDS[name])
+    schema.validate(in_grafanas_own_terms(DASHBOARDS[name]))
 
 
 DAMAGE = {
@@ -51,7 +59,7 @@ DAMAGE = {
 
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_the_schema_rejects_a_damaged_dashboard(schema, damage):
-    board = copy.deepcopy(DASHBOARDS["occupancy"])
+    board = in_grafanas_own_terms(DASHBOARDS["occupancy"])
     DAMAGE[damage](board)
     assert not schema.is_valid(board)
 

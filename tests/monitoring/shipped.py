@@ -1,6 +1,7 @@
 """The files that users install, read from disk rather than from their generators."""
 
 import json
+import re
 from pathlib import Path
 
 import yaml
@@ -22,7 +23,7 @@ ALERTS = {
 }
 DASHBOARDS = {
     name: json.loads((ROOT / "grafana" / "dashboards" / f"{name}.json").read_text())
-    for name in ("occupancy", "remediation")
+    for name in ("occupancy", "node", "remediation")
 }
 PANELS = {
     f"{name}: {panel['title']}": panel
@@ -36,3 +37,21 @@ QUERIES = {
     for target in panel["targets"]
 }
 STATS = [title for title, panel in PANELS.items() if panel["type"] == "stat"]
+ROUTES = load(ALERTMANAGER_FILE)
+WEBHOOK_ROUTE = ROUTES["route"]["routes"][0]
+RUNBOOKS = (ROOT / "docs" / "runbooks.md").read_text()
+
+
+def matches(matchers, labels):
+    """Alertmanager's reading of `name="value"` and `name=~"regex"`."""
+    parsed = (re.fullmatch(r'(\w+)=(~?)"(.*)"', one).groups() for one in matchers)
+    return all(
+        re.fullmatch(value if is_regex else re.escape(value), labels.get(name, ""))
+        for name, is_regex, value in parsed
+    )
+
+
+def named_by(matchers):
+    """The alerts that these matchers can match."""
+    by_name = [one for one in matchers if one.startswith("alertname=")]
+    return {name for name in ALERTS if matches(by_name, {"alertname": name})}

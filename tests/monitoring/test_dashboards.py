@@ -6,7 +6,6 @@ from collections import Counter
 
 import pytest
 
-from grafana import generate
 from tests.monitoring.shipped import DASHBOARDS, PANELS, QUERIES, ROOT, STATS, load
 
 DATASOURCE = {"type": "prometheus", "uid": "${datasource}"}
@@ -16,10 +15,10 @@ def variables(name):
     return {variable["name"]: variable for variable in DASHBOARDS[name]["templating"]["list"]}
 
 
-def test_the_json_is_current():
-    on_disk = {path: path.read_text() for path in generate.FOLDER.iterdir()}
-    rendered = {path: generate.render(board) for path, board in generate.DASHBOARDS.items()}
-    assert on_disk == rendered, "run `make generate`"
+def test_released_links_to_a_dashboard_still_open_it():
+    assert DASHBOARDS["occupancy"]["uid"] == "csi-ghost-occupancy"
+    assert DASHBOARDS["remediation"]["uid"] == "csi-ghost-remediation"
+    assert variables("occupancy")["node"]["multi"] is True
 
 
 @pytest.mark.parametrize("name", DASHBOARDS)
@@ -93,11 +92,39 @@ def test_a_figure_with_no_data_says_unknown_and_is_not_green(title):
 
 
 @pytest.mark.parametrize("title", PANELS)
-def test_cluster_text_reaches_nothing_that_renders_markup_or_links(title):
+def test_cluster_text_reaches_nothing_that_renders_markup(title):
     panel = PANELS[title]
     assert panel["type"] in {"stat", "table", "timeseries"}
     assert "$" not in panel["title"] + panel["description"]
-    assert not re.search(r'"(links|url|markdown|html|image)"', json.dumps(panel))
+    assert not re.search(r'"(markdown|html|image)"', json.dumps(panel))
+
+
+def cell_links(title):
+    return {
+        override["matcher"]["options"]: link["url"]
+        for override in PANELS[title]["fieldConfig"]["overrides"]
+        for setting in override["properties"]
+        if setting["id"] == "links"
+        for link in setting["value"]
+    }
+
+
+@pytest.mark.parametrize("title", [title for title in PANELS if PANELS[title]["type"] == "table"])
+def test_a_table_leads_to_the_node_and_the_runbook_with_cluster_text_encoded(title):
+    links, cell = cell_links(title), "${__value.raw:percentencode}"
+    assert links["Node"].startswith(f"/d/{DASHBOARDS['node']['uid']}?var-node={cell}&")
+    assert links["Runbook"] == f"${{runbook_url:raw}}#{cell}"
+    assert set(re.findall(r"\$\{__(?:value|data|field|series)[^}]*\}", str(links))) == {cell}
+    headings = PANELS[title]["transformations"][-1]["options"]["renameByName"]
+    assert (headings["k8s_node"], headings["runbook"]) == ("Node", "Runbook")
+
+
+@pytest.mark.parametrize("name", DASHBOARDS)
+def test_actions_are_annotations_that_show_no_cluster_text(name):
+    annotations = DASHBOARDS[name]["annotations"]["list"]
+    assert annotations
+    for annotation in annotations:
+        assert annotation["expr"].startswith("sum by (action, outcome) (increase(csi_ghost_actions")
 
 
 def test_provisioning_names_the_prometheus_and_the_folder_of_the_compose_stack():

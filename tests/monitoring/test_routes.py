@@ -1,4 +1,5 @@
-from tests.monitoring.shipped import ALERTMANAGER_FILE, ALERTS, ALERTS_FOLDER, load
+from tests.lab import ALERTS as DRIVING
+from tests.monitoring.shipped import ALERTMANAGER_FILE, ALERTS, ALERTS_FOLDER, load, named_by
 
 PLAIN = load(ALERTMANAGER_FILE)
 TWIN = load(ALERTS_FOLDER / "alertmanagerconfig.yml")
@@ -55,3 +56,27 @@ def test_every_alert_carries_the_namespace_that_the_operators_twin_can_see():
     assert {rule["labels"]["namespace"] for rule in ALERTS.values()} == {
         TWIN["metadata"]["namespace"]
     }
+
+
+def test_the_webhook_gets_exactly_the_alerts_that_drive_an_action():
+    assert named_by(ROUTE["matchers"]) == set(DRIVING)
+
+
+def test_no_inhibition_can_keep_an_alert_from_the_webhook():
+    for rule in PLAIN["inhibit_rules"]:
+        assert named_by(rule["target_matchers"]).isdisjoint(DRIVING)
+
+
+def test_no_inhibition_mutes_a_page_without_one_of_its_own():
+    def pages(names):
+        return {ALERTS[name]["labels"]["severity"] == "critical" for name in names}
+
+    for rule in PLAIN["inhibit_rules"]:
+        if True in pages(named_by(rule["target_matchers"])):
+            assert pages(named_by(rule["source_matchers"])) == {True}
+
+
+def test_every_name_in_an_inhibition_is_an_alert():
+    for rule in PLAIN["inhibit_rules"]:
+        for matchers in (rule["source_matchers"], rule["target_matchers"]):
+            assert len(named_by(matchers)) == matchers[0].count("|") + 1

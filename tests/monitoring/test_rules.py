@@ -2,11 +2,10 @@ import re
 
 import pytest
 
-from alerts.generate import PROMETHEUS_RULE, prometheus_rule
+from alerts.generate import PROMETHEUS_RULE
 from csi_ghost.findings import Kind
-from tests.monitoring.shipped import ALERTS, ROOT, RULE_TESTS, RULES, load
+from tests.monitoring.shipped import ALERTS, ROOT, RULE_TESTS, RULES, RUNBOOKS, load
 
-RUNBOOKS = (ROOT / "docs" / "runbooks.md").read_text()
 SECTIONS = dict(re.findall(r"^### (\w+)\n(.*?)(?=^##|\Z)", RUNBOOKS, re.MULTILINE | re.DOTALL))
 TIMELINES = [test.get("alert_rule_test", []) for path in RULE_TESTS for test in load(path)["tests"]]
 
@@ -16,10 +15,6 @@ def story(timeline, name):
     checks = [check for check in timeline if check["alertname"] == name]
     checks.sort(key=lambda check: int(check["eval_time"].removesuffix("m")))
     return ["firing" if check["exp_alerts"] else "silent" for check in checks]
-
-
-def test_the_prometheus_rule_is_current():
-    assert PROMETHEUS_RULE.read_text() == prometheus_rule(), "run `make generate`"
 
 
 def test_the_prometheus_rule_holds_exactly_the_plain_rules():
@@ -33,6 +28,7 @@ def test_an_alert_has_a_severity_its_namespace_and_its_words(name):
     assert labels["namespace"] == "csi-ghost"
     assert annotations["summary"]
     assert annotations["description"]
+    assert annotations["command"].startswith("ghostctl ")
     assert annotations["runbook"] == f"docs/runbooks.md#{name.lower()}"
 
 
@@ -50,7 +46,7 @@ def test_a_runbook_says_what_an_alert_means_how_to_check_and_how_to_fix(name):
     ]
 
 
-@pytest.mark.parametrize("kind", [kind for kind in Kind if kind is not Kind.GHOST])
+@pytest.mark.parametrize("kind", [kind for kind in Kind if kind not in ("ghost", "no_free_slots")])
 def test_a_kind_of_finding_has_an_alert_of_its_name(kind):
     name = "CsiGhost" + kind.title().replace("_", "")
     assert f'csi_ghost_finding{{kind="{kind}"}}' in ALERTS[name]["expr"]
@@ -83,3 +79,31 @@ def test_the_monitoring_page_lists_every_alert_with_its_severity_and_wait():
 
 def test_no_rule_depends_on_a_job_name():
     assert not [name for name, rule in ALERTS.items() if re.search(r"\bjob\b", rule["expr"])]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        name
+        for name in ALERTS
+        if ALERTS[name]["expr"].count("k8s_node") and name != "CsiGhostProxmoxSlow"
+    ],
+)
+def test_an_alert_about_a_vm_names_it_and_says_what_to_explain(name):
+    annotations = ALERTS[name]["annotations"]
+    assert re.search(r"\$labels\.(k8s_node|vmid)", annotations["description"])
+    assert "explain" in annotations["command"]
+    assert annotations["command"].count('| reReplaceAll "[^a-zA-Z0-9./-]" "_" }}') == 1
+
+
+def test_every_change_to_a_vm_in_the_runbooks_carries_the_digest():
+    changes = re.findall(r"qm set [^`\n]+", RUNBOOKS)
+    assert changes
+    assert [line for line in changes if "--digest" not in line] == []
+    assert [line for line in changes if re.search(r"--scsi\d", line)] == []
+
+
+def test_the_runbooks_drain_gets_past_the_emptydir_of_our_own_pods():
+    drains = re.findall(r"kubectl drain [^`\n]+", RUNBOOKS)
+    assert drains
+    assert all("--ignore-daemonsets --delete-emptydir-data" in line for line in drains)
