@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs the real programs that tests/e2e and the benchmarks run. Needs Debian, micromamba,
 # and root or sudo if a Debian package is missing. A second run changes nothing.
+# `install.sh conda` stops after the programs in .stack/bin, which are all that a release needs.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
@@ -43,16 +44,20 @@ install_debian() (
   done
 )
 
-install_conda() {
+conda_into() {
   if ! command -v micromamba >/dev/null; then
     echo "micromamba is not on PATH. It is a single program: follow \"Micromamba Installation\" in" \
       "the Mamba manual, or run 'conda install -c conda-forge micromamba'. Then try again." >&2
     exit 1
   fi
-  local verb=create
-  [[ -d $STACK/conda-meta ]] && verb=install
-  micromamba "$verb" --yes --quiet --prefix "$STACK" --override-channels --channel conda-forge "$@"
+  local prefix=$1 verb=create
+  [[ -d $prefix/conda-meta ]] && verb=install
+  micromamba "$verb" --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "${@:2}"
 }
+
+install_conda() { conda_into "$STACK" "$@"; }
+install_helm3() { conda_into "$STACK/helm3" "$@"; }
+install_python() { conda_into "$STACK/python" "$@"; }
 
 install_npm() {
   npm install --prefix "$STACK" --no-save --no-package-lock --no-audit --no-fund --ignore-scripts \
@@ -76,6 +81,9 @@ install_pinned() {
 }
 
 install_pinned conda
+[[ ${1:-} == conda ]] && exit
+install_pinned helm3
+install_pinned python
 install_debian
 install_pinned npm
 install_pinned pip

@@ -1,6 +1,7 @@
 """What the chart renders, with no cluster."""
 
 import json
+import re
 
 import pytest
 import yaml
@@ -19,17 +20,26 @@ OPERATOR = (
 DASHBOARDS = "monitoring.dashboards.enabled=true"
 TLS = ("exporter.tls.existingSecret=exporter-tls", "remediator.tls.existingSecret=remediator-tls")
 CRONJOB = "remediator.mode=cronjob"
+ALL_ACTIONS = "remediator.settings.actions={detach,reattach,quarantine,limit}"
+ALERTS = "monitoring.prometheusRule.alerts"
 
 
 def flags(values):
     return [f"--set={value}" for value in values]
 
 
-def render(*values, chart=CHART):
+def by_name(text):
+    return {
+        (one["kind"], one["metadata"]["name"]): one
+        for one in yaml.load_all(text, yaml.CSafeLoader)
+        if one
+    }
+
+
+def render(*values, chart=CHART, helm="helm"):
     """Each object by kind and name, as release csi-ghost in the namespace storage."""
-    command = ["helm", "template", "csi-ghost", chart, "--namespace=storage"]
-    documents = yaml.safe_load_all(run([*command, *flags([MINIMAL, *values])]).stdout)
-    return {(one["kind"], one["metadata"]["name"]): one for one in documents if one}
+    command = [helm, "template", "csi-ghost", chart, "--namespace=storage"]
+    return by_name(run([*command, *flags([MINIMAL, *values])]).stdout)
 
 
 def kinds(objects):
@@ -62,11 +72,16 @@ def rule_groups(objects):
     return objects["PrometheusRule", "csi-ghost"]["spec"]["groups"]
 
 
+def alerts(objects):
+    rules = (rule for group in rule_groups(objects) for rule in group["rules"])
+    return {rule["alert"]: rule for rule in rules if "alert" in rule}
+
+
 def webhook(objects):
     return objects["AlertmanagerConfig", "csi-ghost"]["spec"]["receivers"][0]["webhookConfigs"][0]
 
 
-@pytest.mark.parametrize("values", [(), (*OPERATOR, DASHBOARDS, *TLS), (CRONJOB,)])
+@pytest.mark.parametrize("values", [(), (*OPERATOR, DASHBOARDS, *TLS, ALL_ACTIONS), (CRONJOB,)])
 def test_chart_passes_strict_lint(values):
     result = run(["helm", "lint", "--strict", CHART, *flags([MINIMAL, *values])])
     assert "0 chart(s) failed" in result.stdout
@@ -97,6 +112,12 @@ def test_chart_has_the_version_of_the_code_so_that_tofu_sees_an_upgrade():
         ("dryRun=null", "dryRun"),
         ("exporter.replicas=-1", "replicas"),
         ("remediator.mode=cron", "mode"),
+        ("enabled=false", "condition: csi-ghost.enabled"),
+        ("image.digest=0123", "digest"),
+        ("remediator.settings.actions={detach,evict}", "actions"),
+        (f"{OPERATOR[1]},{ALERTS}.CsiGhostDisc.enabled=false", "no alert named CsiGhostDisc"),
+        (f"{ALERTS}.CsiGhostDisk.labels.namespace=other", "namespace"),
+        (f"{ALERTS}.CsiGhostDisk.labels.on-call=yes", "on-call"),
         ("remediator.settings.dry_run=false", "dry_run"),
         ("remediator.settings.confirm_after=soon", "confirm_after"),
         ("remediator.settings.max_detach=9", "max_detach"),
@@ -211,9 +232,53 @@ def test_rules_are_the_shipped_ones_but_for_namespace_and_thresholds():
     ],
 )
 def test_a_service_left_out_is_not_reported_absent(value, silent, kept):
-    groups = rule_groups(render(OPERATOR[1], value))
-    alerts = {rule.get("alert") for group in groups for rule in group["rules"]}
-    assert alerts & {silent, kept} == {kept}
+    assert alerts(render(OPERATOR[1], value)).keys() & {silent, kept} == {kept}
+
+
+def test_one_alert_can_be_disabled_and_another_labelled():
+    expected = alerts(render(OPERATOR[1]))
+    del expected["CsiGhostVmDisksHigh"]
+    expected["CsiGhostDisk"]["labels"] |= {"team": "ops", "severity": "critical"}
+    changes = (
+        f"{ALERTS}.CsiGhostVmDisksHigh.enabled=false",
+        f"{ALERTS}.CsiGhostDisk.labels.team=ops,{ALERTS}.CsiGhostDisk.labels.severity=critical",
+    )
+    assert alerts(render(OPERATOR[1], *changes)) == expected
+
+
+def test_each_alert_links_to_its_own_runbook():
+    base = "https://example.com/runbooks"
+    headings = re.findall(r"^#+ (\w+)$", (ROOT / "docs/runbooks.md").read_text(), re.MULTILINE)
+    linked = alerts(render(OPERATOR[1], f"monitoring.prometheusRule.runbookUrl={base}"))
+    for name, rule in linked.items():
+        assert rule["annotations"]["runbook_url"] == f"{base}#{name.lower()}"
+    assert linked.keys() <= set(headings)
+
+
+def test_a_digest_pins_the_image():
+    digest = f"sha256:{'0' * 64}"
+    image = container(render(f"image.digest={digest}"), "exporter")["image"]
+    assert image == f"registry.example.com/csi-ghost:{__version__}@{digest}"
+
+
+def test_common_labels_reach_every_object_and_pod_but_no_selector():
+    ours = r"app\.kubernetes\.io/name"
+    objects = render(*OPERATOR, DASHBOARDS, f"commonLabels.team=ops,commonLabels.{ours}=other")
+    for one in (*objects.values(), pod(objects, "exporter"), pod(objects, "remediator")):
+        assert one["metadata"]["labels"]["team"] == "ops"
+        assert one["metadata"]["labels"]["app.kubernetes.io/name"] == "csi-ghost"
+    assert "team" not in str(objects["Deployment", "csi-ghost-exporter"]["spec"]["selector"])
+
+
+def test_an_action_that_only_keeps_its_rights_is_not_turned_on():
+    kept, listed = (
+        render("remediator.keepRightsOf={limit}"),
+        render("remediator.settings.actions={limit}"),
+    )
+    role = "ClusterRole", "csi-ghost-remediator"
+    assert kept[role] == listed[role] != render()[role]
+    assert "actions" not in settings(kept, "remediator")["remediator"]
+    assert settings(listed, "remediator")["remediator"]["actions"] == ["limit"]
 
 
 def test_the_stacks_release_label_reaches_every_operator_object():
@@ -222,13 +287,11 @@ def test_the_stacks_release_label_reaches_every_operator_object():
     assert kinds(labelled) == {"ServiceMonitor", "PrometheusRule", "AlertmanagerConfig"}
 
 
-def test_a_packaged_chart_carries_the_rules_and_dashboards(tmp_path):
-    run(["helm", "package", CHART, f"--destination={tmp_path}"])
-    objects = render(*OPERATOR, DASHBOARDS, chart=next(tmp_path.glob("*.tgz")))
-    assert rule_groups(objects) == rule_groups(render(*OPERATOR))
-    for name in ("occupancy", "remediation"):
+def test_the_chart_carries_every_dashboard():
+    objects = render(DASHBOARDS)
+    for path in (ROOT / "grafana/dashboards").iterdir():
+        name, shipped = path.stem, path.read_text()
         config_map = objects["ConfigMap", f"csi-ghost-{name}-dashboard"]
-        shipped = (ROOT / f"grafana/dashboards/{name}.json").read_text()
         assert config_map["metadata"]["labels"]["grafana_dashboard"] == "1"
         assert json.loads(config_map["data"][f"csi-ghost-{name}.json"]) == json.loads(shipped)
 
@@ -247,4 +310,4 @@ def test_cronjob_mode_has_no_webhook_and_applies_only_when_told():
 def test_without_a_remediator_nothing_may_write():
     objects = render("remediator.enabled=false")
     rules = [rule for one in objects.values() for rule in one.get("rules", [])]
-    assert {verb for rule in rules for verb in rule["verbs"]} == {"list"}
+    assert {verb for rule in rules for verb in rule["verbs"]} == {"get", "list", "watch"}

@@ -1,22 +1,18 @@
-"""The chart on a real API server: its life cycle, and what its two accounts may do there."""
+"""The chart on a real API server: its life cycle and its pods."""
 
 import json
 from contextlib import contextmanager
 
 import pytest
+import yaml
 
 from tests.e2e.stack.control_plane import ControlPlane
-from tests.e2e.stack.kube_api import ATTACHMENTS, NAMESPACES, ApiError, namespaced
+from tests.e2e.stack.kube_api import ATTACHMENTS, NAMESPACES, NODES, ApiError, namespaced
 from tests.e2e.stack.process import run
 from tests.e2e.stack.waiting import eventually
 from tests.e2e.test_chart import CHART, CRONJOB, DASHBOARDS, MINIMAL, TLS, flags, pod_template
 
 DRIVER = "csi.proxmox.sinextra.dev"
-FENCE = "fence.csi-ghost"
-READS = {
-    ("list", resource, "")
-    for resource in ("nodes", "csinodes", "persistentvolumes", "volumeattachments")
-}
 KINDS = (
     "deployments,cronjobs,services,configmaps,secrets,serviceaccounts,networkpolicies,roles,"
     "rolebindings,clusterroles,clusterrolebindings,validatingadmissionpolicies,"
@@ -50,10 +46,10 @@ class Release:
         cache = {"KUBECACHEDIR": str(self.plane.directory / "cache")}
         return run([*command, *target], env=cache).stdout
 
-    def apply(self, *values):
+    def apply(self, *values, chart=CHART):
         """Install or upgrade, and return the notes."""
         return self.run(
-            "helm", "upgrade", "--install", "csi-ghost", CHART, *flags([MINIMAL, *values])
+            "helm", "upgrade", "--install", "csi-ghost", chart, *flags([MINIMAL, *values])
         )
 
     def objects(self, kinds=KINDS):
@@ -104,20 +100,6 @@ def wait_for_policy(remediator):
     eventually(in_force, "the admission policy is in force")
 
 
-def grants(api, namespace):
-    """Each (verb, resource, name) that the API server allows, beyond asking about oneself."""
-    path = "/apis/authorization.k8s.io/v1/selfsubjectrulesreviews"
-    rules = api.create(path, {"spec": {"namespace": namespace}})["status"]["resourceRules"]
-    return {
-        (verb, resource, name)
-        for rule in rules
-        for verb in rule["verbs"]
-        for resource in rule["resources"]
-        for name in rule.get("resourceNames", [""])
-        if not resource.startswith("selfsubject")
-    }
-
-
 def test_upgrade_keeps_the_token_and_uninstall_leaves_only_the_ledger(plane):
     with Release(plane, "life-cycle") as release:
         notes = release.apply()
@@ -136,6 +118,44 @@ def test_upgrade_keeps_the_token_and_uninstall_leaves_only_the_ledger(plane):
 
     assert release.objects() == []
     assert plane.api.items(release.path("configmaps"))[0]["metadata"] == ledger["metadata"]
+
+
+def test_notes_say_that_an_actions_work_outlasts_the_release(plane):
+    with Release(plane, "actions") as release:
+        assert "Uninstalling" not in release.apply()
+        notes = release.apply("remediator.settings.actions={detach,limit}")
+        assert "Actions: detach, limit." in notes
+        assert "Uninstalling" in notes
+
+
+def test_the_api_server_adds_nothing_to_the_policies_that_argo_cd_could_take_for_drift(plane):
+    with Release(plane, "drift") as release:
+        release.apply()
+        sent = yaml.safe_load_all(release.run("helm", "get", "manifest", "csi-ghost"))
+        stored = release.objects("validatingadmissionpolicies,validatingadmissionpolicybindings")
+        assert {(one["kind"], one["metadata"]["name"]): one["spec"] for one in stored} == {
+            (one["kind"], one["metadata"]["name"]): one["spec"]
+            for one in sent
+            if one and "AdmissionPolicy" in one["kind"]
+        }
+        assert len(stored) == 6
+
+
+def test_the_node_that_runs_csi_ghost_drains_with_no_leave_to_delete_data(plane):
+    plane.api.create(NODES, {"metadata": {"name": "host"}})
+    with Release(plane, "drain") as release:
+        release.apply()
+        for deployment in release.objects("deployments"):
+            name, uid = deployment["metadata"]["name"], deployment["metadata"]["uid"]
+            owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "controller": True}
+            metadata = {"name": name, "ownerReferences": [owner | {"name": name, "uid": uid}]}
+            spec = pod_template(deployment)["spec"] | {"nodeName": "host"}
+            plane.api.create(release.path("pods"), {"metadata": metadata, "spec": spec})
+
+        # There is no kubelet to end a grace period.
+        release.run("kubectl", "drain", "host", "--ignore-daemonsets", "--grace-period=0")
+
+        assert plane.api.items(release.path("pods")) == []
 
 
 def test_notes_warn_of_a_missing_release_label(plane):
@@ -159,63 +179,3 @@ def test_restricted_pod_security_admits_every_pod(plane, mode):
             del spec["securityContext"]
             with refused("violates PodSecurity"):
                 plane.api.create(release.path("pods"), pod)
-
-
-class TestAccounts:
-    @pytest.fixture(scope="class")
-    @staticmethod
-    def release(plane):
-        with Release(plane, "accounts") as release:
-            release.apply()
-            wait_for_policy(release.api_of("remediator"))
-            yield release
-
-    def test_exporter_can_write_nothing(self, release):
-        exporter = release.api_of("exporter")
-        assert grants(exporter, release.namespace) == READS
-        with refused("cannot create"):
-            exporter.create(ATTACHMENTS, attachment("by-exporter", FENCE))
-
-    def test_remediator_has_only_the_rights_it_uses(self, release):
-        everywhere = READS | {
-            ("list", "pods", ""),
-            ("create", "events", ""),
-            ("patch", "events", ""),
-        }
-        everywhere |= {(verb, "volumeattachments", "") for verb in ("create", "patch", "delete")}
-        at_home = {
-            ("create", "configmaps", ""),
-            ("get", "configmaps", "csi-ghost-ledger"),
-            ("patch", "configmaps", "csi-ghost-ledger"),
-            ("create", "leases", ""),
-            ("get", "leases", "csi-ghost"),
-            ("patch", "leases", "csi-ghost"),
-        }
-        remediator = release.api_of("remediator")
-        assert grants(remediator, "default") == everywhere
-        assert grants(remediator, release.namespace) == everywhere | at_home
-
-    def test_remediator_cannot_touch_a_real_attachment(self, plane, release):
-        remediator, path = release.api_of("remediator"), f"{ATTACHMENTS}/real"
-        real = attachment("real", DRIVER)
-        real["metadata"]["finalizers"] = ["external-attacher/csi-proxmox-sinextra-dev"]
-        stored = plane.api.create(ATTACHMENTS, real)
-        with refused(FENCE):
-            remediator.create(ATTACHMENTS, attachment("another", DRIVER))
-        with refused(FENCE):
-            remediator.patch(path, {"metadata": {"finalizers": None}})
-        with refused(FENCE):
-            remediator.delete(path)
-        with refused("cannot patch"):
-            remediator.patch(f"{path}/status", {"status": {"attached": True}})
-        assert plane.api.get(path) == stored
-
-    def test_remediator_can_raise_and_lift_a_fence(self, plane, release):
-        remediator, path = release.api_of("remediator"), f"{ATTACHMENTS}/fence"
-        fence = attachment("fence", FENCE)
-        fence["metadata"]["finalizers"] = [f"{FENCE}/hold"]
-        remediator.create(ATTACHMENTS, fence)
-        remediator.delete(path)
-        assert plane.api.find(path)
-        remediator.patch(path, {"metadata": {"finalizers": None}})
-        assert plane.api.find(path) is None

@@ -2,6 +2,7 @@ apiVersion: v2
 name: csi-ghost
 description: Finds and safely detaches the disks that proxmox-csi-plugin leaves behind in Proxmox VMs
 type: application
+# Both come from csi_ghost/__init__.py, by `make generate`.
 version: 0.2.0
 appVersion: 0.2.0
 keywords: [proxmox, csi, prometheus, alertmanager]

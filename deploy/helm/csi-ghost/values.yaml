@@ -1,19 +1,27 @@
+# For a parent chart's `condition: csi-ghost.enabled`.
+enabled: true
+
 # A Secret in the release's namespace whose key config.yaml holds `clusters`. The CSI driver's own
 # Secret will do, but exporter.existingSecret and remediator.existingSecret let each service have a
 # weaker token. The whole Secret is mounted at /etc/proxmox, so config.yaml can name its other
 # keys: `ca_file: ca.pem`, `token_secret_file: token`.
 existingSecret: ""
 
-# While true, the remediator says what it would detach and detaches nothing.
+# While true, the remediator says what it would do and does none of it.
 dryRun: true
 
 image:
-  # No image is published. Build the Dockerfile, push it and name it here.
+  # A release's chart names its own image. From a checkout, build the Dockerfile and name yours.
   repository: registry.example.com/csi-ghost
   # Default: the chart's appVersion.
   tag: ""
+  # Such as sha256:0123... It wins over the tag.
+  digest: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
+
+# Put on every object and pod, and in no selector.
+commonLabels: {}
 
 log:
   level: info
@@ -55,12 +63,17 @@ remediator:
   # webhook: a Deployment that Alertmanager calls.
   # cronjob: `ghostctl reconcile` on a schedule, which needs no monitoring.
   mode: webhook
-  # Its token needs VM.Audit and VM.Config.Disk.
+  # Its token needs VM.Audit and VM.Config.Disk. docs/install.md lists the optional rights.
   existingSecret: ""
   # Replicas share one cap and never detach at the same time.
   replicas: 1
   # The `remediator` section of the settings, such as max_detaches, confirm_after and ignore.
+  # List `actions` here and not in the Secret, because the chart grants rights by this list:
+  # detach (the default), reattach, quarantine, limit.
   settings: {}
+  # Actions that you dropped from that list, and that still need their rights to take back what
+  # they did. With [limit], the remediator restores the counts that it lowered.
+  keepRightsOf: []
   webhookToken:
     # Empty: the chart makes a token and keeps it across upgrades. `helm template`, and so Argo CD,
     # cannot look the old one up and would make a new one each time: name your own Secret there.
@@ -89,7 +102,8 @@ remediator:
   tolerations: []
   affinity: {}
 
-# Confines the remediator to its own fences, which RBAC cannot. Needs Kubernetes 1.30.
+# Confines the remediator to its fences and its actions' own writes, which RBAC cannot.
+# Needs Kubernetes 1.30.
 admissionPolicy:
   enabled: true
 
@@ -110,10 +124,16 @@ monitoring:
     interval: 30s
   prometheusRule:
     enabled: false
-    # Occupied SCSI slots of one VM.
+    # CSI disks in one VM. Reaching `warning` is information, and `critical` pages.
     diskThresholds:
       warning: 20
       critical: 25
+    # Where docs/runbooks.md is served. Each alert gets a runbook_url with its own anchor. A
+    # release's chart names its own.
+    runbookUrl: ""
+    # By name, such as {CsiGhostVmDisksHigh: {enabled: false}, CsiGhostDisk: {labels: {team: ops}}}.
+    # The remediator acts only on alerts that fire.
+    alerts: {}
   alertmanagerConfig:
     enabled: false
   # ConfigMaps for Grafana's sidecar.

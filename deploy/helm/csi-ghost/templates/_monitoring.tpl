@@ -8,6 +8,12 @@ ca:
 {{- end }}
 {{- end }}
 
+{{/* Takes (list $ "files/NAME"). Helm reads a missing file as empty, and says nothing. */}}
+{{- define "csi-ghost.file" -}}
+{{- $missing := printf "the chart's %s is missing or empty: get the chart again, with its files folder whole" (last .) -}}
+{{ (first .).Files.Get (last .) | required $missing }}
+{{- end }}
+
 {{- define "csi-ghost.monitoringMetadata" -}}
 name: {{ include "csi-ghost.fullname" . }}
 namespace: {{ .Release.Namespace | quote }}

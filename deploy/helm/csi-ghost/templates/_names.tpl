@@ -53,6 +53,22 @@ Templates that concern one component take (dict "root" $ "component" "exporter" 
 {{- if include "csi-ghost.services" . | fromJsonArray | has "remediator" }}true{{ end -}}
 {{- end }}
 
+{{/* What the remediator may do, as a JSON list. */}}
+{{- define "csi-ghost.actions" -}}
+{{ .Values.remediator.settings | default dict | dig "actions" (list "detach") | toJson }}
+{{- end }}
+
+{{/* The actions whose rights it has. */}}
+{{- define "csi-ghost.grantedActions" -}}
+{{ concat (include "csi-ghost.actions" . | fromJsonArray) (.Values.remediator.keepRightsOf | default list) | toJson }}
+{{- end }}
+
+{{- define "csi-ghost.image" -}}
+{{- with .Values.image -}}
+{{ .repository }}:{{ .tag | default $.Chart.AppVersion }}{{ with .digest }}@{{ . }}{{ end }}
+{{- end -}}
+{{- end }}
+
 {{/* For this and the labels, the component may be left out. */}}
 {{- define "csi-ghost.selector" -}}
 app.kubernetes.io/name: csi-ghost
@@ -67,7 +83,7 @@ app.kubernetes.io/component: {{ . }}
 {{- $labels := include "csi-ghost.selector" . | fromYaml -}}
 {{- $_ := set $labels "app.kubernetes.io/version" .root.Chart.AppVersion -}}
 {{- $_ := set $labels "app.kubernetes.io/managed-by" .root.Release.Service -}}
-{{ merge $labels (.extra | default dict) | toYaml }}
+{{ merge $labels (.extra | default dict) (.root.Values.commonLabels | default dict) | toYaml }}
 {{- end }}
 
 {{- define "csi-ghost.metadata" -}}

@@ -73,7 +73,7 @@ spec:
   {{- end }}
   containers:
     - name: {{ .component }}
-      image: {{ printf "%s:%s" $root.Values.image.repository ($root.Values.image.tag | default $root.Chart.AppVersion) | quote }}
+      image: {{ include "csi-ghost.image" $root | quote }}
       imagePullPolicy: {{ $root.Values.image.pullPolicy }}
       command: {{ ternary (list (print "csi-ghost-" .component)) (list "ghostctl" "reconcile") $serves | toJson }}
       args:
@@ -126,7 +126,6 @@ spec:
       volumeMounts:
         - {name: proxmox, mountPath: /etc/proxmox, readOnly: true}
         - {name: settings, mountPath: /etc/csi-ghost/settings, readOnly: true}
-        - {name: tmp, mountPath: /tmp}
         {{- if $webhook }}
         - {name: webhook, mountPath: /etc/csi-ghost/webhook, readOnly: true}
         {{- end }}
@@ -144,8 +143,6 @@ spec:
     - name: settings
       configMap:
         name: {{ include "csi-ghost.name" . }}
-    - name: tmp
-      emptyDir: {medium: Memory, sizeLimit: 16Mi}
     {{- if $webhook }}
     - name: webhook
       secret:

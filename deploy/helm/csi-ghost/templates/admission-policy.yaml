@@ -1,26 +1,15 @@
+{{- /*
+RBAC grants a verb on a whole resource. These policies narrow it to the remediator's own writes.
+They do not depend on the actions, so that they are in force before an upgrade grants a right.
+*/}}
 {{- if and .Values.remediator.enabled .Values.admissionPolicy.enabled }}
-{{- if semverCompare "<1.30.0-0" .Capabilities.KubeVersion.Version }}
+{{- if include "csi-ghost.lacksAdmissionPolicies" . }}
 {{- fail "the admission policy needs Kubernetes 1.30: set admissionPolicy.enabled=false to do without it" }}
 {{- end }}
-{{- $this := dict "root" . "component" "remediator" }}
-{{- $name := include "csi-ghost.name" $this }}
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata:
-  name: {{ $name }}
-  labels:
-    {{- include "csi-ghost.labels" $this | nindent 4 }}
-spec:
-  failurePolicy: Fail
-  matchConstraints:
-    resourceRules:
-      - apiGroups: [storage.k8s.io]
-        apiVersions: ["*"]
-        resources: [volumeattachments, volumeattachments/status]
-        operations: [CREATE, UPDATE, DELETE]
-  matchConditions:
-    - name: remediator
-      expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:{{ $name }}"
+{{- $driver := quote "csi.proxmox.sinextra.dev" }}
+{{- $original := quote "limit.csi-ghost/original-count" }}
+
+{{ include "csi-ghost.policy" (dict "root" . "suffix" "" "resource" "volumeattachments") }}
   validations:
     # `object` is null on a delete, `oldObject` on a create.
     - expression: >-
@@ -28,14 +17,60 @@ spec:
         (oldObject == null || oldObject.spec.attacher == "fence.csi-ghost")
       message: csi-ghost may write only VolumeAttachments whose attacher is fence.csi-ghost
       reason: Forbidden
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata:
-  name: {{ $name }}
-  labels:
-    {{- include "csi-ghost.labels" $this | nindent 4 }}
-spec:
-  policyName: {{ $name }}
-  validationActions: [Deny]
+
+{{ include "csi-ghost.policy" (dict "root" . "suffix" "-reattach" "resource" "volumeattachments/status") }}
+  validations:
+    # The API server itself keeps a write to the status off the spec and the metadata.
+    - expression: >-
+        oldObject.spec.attacher == {{ $driver }} &&
+        oldObject.status.attached &&
+        !has(object.status.attachmentMetadata) &&
+        object.status.?attachError == oldObject.status.?attachError &&
+        object.status.?detachError == oldObject.status.?detachError
+      message: >-
+        csi-ghost may only remove the attachmentMetadata of the driver's attached volume, and with
+        that mark it not attached
+      reason: Forbidden
+
+{{ include "csi-ghost.policy" (dict "root" . "suffix" "-limit" "resource" "csinodes") }}
+  variables:
+    {{- range $age, $object := dict "new" "object" "old" "oldObject" }}
+    - name: {{ $age }}Annotations
+      expression: {{ $object }}.metadata.?annotations.orValue({})
+    - name: {{ $age }}Drivers
+      expression: >-
+        has({{ $object }}.spec.drivers) && dyn({{ $object }}.spec.drivers) != null ? {{ $object }}.spec.drivers : []
+    - name: {{ $age }}Count
+      expression: >-
+        variables.{{ $age }}Drivers.filter(d, d.name == {{ $driver }})[?0].?allocatable.?count.orValue(-1)
+    {{- end }}
+  validations:
+    - expression: >-
+        request.operation == "UPDATE" &&
+        object.metadata.?labels == oldObject.metadata.?labels &&
+        object.metadata.?finalizers == oldObject.metadata.?finalizers &&
+        object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences &&
+        object.metadata.?generateName == oldObject.metadata.?generateName &&
+        variables.oldAnnotations.all(key, key == {{ $original }} || key in variables.newAnnotations) &&
+        variables.newAnnotations.all(key, key == {{ $original }} ||
+          variables.oldAnnotations[?key] == variables.newAnnotations[?key]) &&
+        variables.newDrivers.map(d, d.name) == variables.oldDrivers.map(d, d.name) &&
+        variables.newDrivers.all(d, variables.oldDrivers.exists(was, d == was ||
+          d.name == {{ $driver }} && d.name == was.name &&
+          d.nodeID == was.nodeID && d.?topologyKeys == was.?topologyKeys &&
+          variables.oldCount >= 0 && variables.newCount >= 0))
+      message: csi-ghost may change only the driver's count in a CSINode, and its own annotation
+      reason: Forbidden
+    # In order: a limit is set or moved; or it is taken back, unless the driver has reset the count.
+    - expression: >-
+        {{ $original }} in variables.newAnnotations
+        ? variables.newAnnotations[{{ $original }}] ==
+            variables.oldAnnotations[?{{ $original }}].orValue(string(variables.oldCount)) &&
+          variables.newCount >= 0 &&
+          variables.newCount <= int(variables.newAnnotations[{{ $original }}])
+        : {{ $original }} in variables.oldAnnotations &&
+          (variables.newCount == variables.oldCount ||
+           string(variables.newCount) == variables.oldAnnotations[{{ $original }}])
+      message: csi-ghost must keep a CSINode's original count in its annotation, and never go above it
+      reason: Forbidden
 {{- end }}

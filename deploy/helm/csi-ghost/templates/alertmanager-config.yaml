@@ -3,7 +3,7 @@
 {{- fail "monitoring.alertmanagerConfig routes to the webhook: it needs remediator.enabled and remediator.mode=webhook" }}
 {{- end }}
 {{- $this := dict "root" . "component" "remediator" }}
-{{- $spec := (.Files.Get "files/alertmanagerconfig.yml" | fromYaml).spec }}
+{{- $spec := (include "csi-ghost.file" (list . "files/alertmanagerconfig.yml") | fromYaml).spec }}
 {{- $webhook := first (first $spec.receivers).webhookConfigs }}
 {{- $_ := set $webhook "url" (include "csi-ghost.webhookUrl" .) }}
 {{- $token := dict "name" (include "csi-ghost.webhookSecret" .) "key" .Values.remediator.webhookToken.key }}

@@ -1,6 +1,6 @@
 {{- $dashboards := .Values.monitoring.dashboards }}
 {{- if $dashboards.enabled }}
-{{- range $path, $_ := .Files.Glob "files/dashboards/*.json" }}
+{{- range $path := list "files/dashboards/occupancy.json" "files/dashboards/remediation.json" }}
 {{- $name := printf "%s-%s" (include "csi-ghost.fullname" $) (base $path | trimSuffix ".json") }}
 ---
 apiVersion: v1
@@ -17,6 +17,6 @@ metadata:
 data:
   {{- /* The sidecar writes every dashboard into one folder, by key. */}}
   {{ $name }}.json: |
-    {{- $.Files.Get $path | trim | nindent 4 }}
+    {{- include "csi-ghost.file" (list $ $path) | trim | nindent 4 }}
 {{- end }}
 {{- end }}

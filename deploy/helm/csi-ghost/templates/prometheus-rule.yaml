@@ -10,19 +10,34 @@
 {{- if not .Values.exporter.enabled }}{{ $unwanted = append $unwanted "csi-ghost-exporter" }}{{ end }}
 
 {{- $groups := list }}
-{{- range (.Files.Get "files/rules.yml" | fromYaml).groups }}
+{{- $overrides := .Values.monitoring.prometheusRule.alerts | default dict }}
+{{- $unknown := keys $overrides | sortAlpha }}
+{{- range (include "csi-ghost.file" (list . "files/rules.yml") | fromYaml).groups }}
+  {{- $rules := list }}
   {{- range $rule := .rules }}
+    {{- $override := get $overrides ($rule.alert | default "") | default dict }}
     {{- if $rule.alert }}
+      {{- $unknown = without $unknown $rule.alert }}
       {{- /* The AlertmanagerConfig sees only alerts that carry its own namespace. */}}
-      {{- $_ := set $rule.labels "namespace" $.Release.Namespace }}
+      {{- $_ := set $rule "labels" (merge (dict "namespace" $.Release.Namespace) ($override.labels | default dict) $rule.labels) }}
+      {{- with $.Values.monitoring.prometheusRule.runbookUrl }}
+        {{- $_ := set $rule.annotations "runbook_url" (printf "%s#%s" . (lower $rule.alert)) }}
+      {{- end }}
     {{- end }}
     {{- range $level, $disks := $thresholds }}
       {{- if eq (get $rule "record") (printf "csi_ghost:vm_disks:%s_threshold" $level) }}
         {{- $_ := set $rule "expr" (printf "vector(%d)" (int $disks)) }}
       {{- end }}
     {{- end }}
+    {{- if dig "enabled" true $override }}{{ $rules = append $rules $rule }}{{ end }}
   {{- end }}
-  {{- if not (has .name $unwanted) }}{{ $groups = append $groups . }}{{ end }}
+  {{- if and $rules (not (has .name $unwanted)) }}{{ $groups = append $groups (set . "rules" $rules) }}{{ end }}
+{{- end }}
+{{- if not $groups }}
+{{- fail "the chart's files/rules.yml holds no rules: get the chart again, with its files folder whole" }}
+{{- end }}
+{{- with $unknown }}
+{{- fail (printf "monitoring.prometheusRule.alerts: there is no alert named %s. docs/runbooks.md lists them" (join " or " .)) }}
 {{- end }}
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule

@@ -1,3 +1,4 @@
+{{- $actions := include "csi-ghost.grantedActions" . | fromJsonArray }}
 {{- range include "csi-ghost.components" . | fromJsonArray }}
 {{- $this := dict "root" $ "component" . }}
 {{- $name := include "csi-ghost.name" $this }}
@@ -15,16 +16,16 @@ metadata:
     {{- include "csi-ghost.labels" $this | nindent 4 }}
 rules:
   - apiGroups: [""]
-    resources: [nodes, persistentvolumes]
-    verbs: [list]
+    resources: [nodes, persistentvolumes, pods]
+    verbs: [get, list, watch]
   - apiGroups: [storage.k8s.io]
     resources: [csinodes, volumeattachments]
-    verbs: [list]
-  {{- if eq . "remediator" }}
-  # To see whether a pod on the node wants the volume.
+    verbs: [get, list, watch]
+  # For `kubectl exec ... ghostctl explain`.
   - apiGroups: [""]
-    resources: [pods]
-    verbs: [list]
+    resources: [persistentvolumeclaims]
+    verbs: [get, list]
+  {{- if eq . "remediator" }}
   # Fences. The admission policy keeps these verbs off every other VolumeAttachment.
   - apiGroups: [storage.k8s.io]
     resources: [volumeattachments]
@@ -33,6 +34,21 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]
+  {{- if has "reattach" $actions }}
+  - apiGroups: [storage.k8s.io]
+    resources: [volumeattachments/status]
+    verbs: [patch]
+  {{- end }}
+  {{- if has "limit" $actions }}
+  - apiGroups: [storage.k8s.io]
+    resources: [csinodes]
+    verbs: [patch]
+  # To see whether the kubelet keeps the count up to date itself.
+  - apiGroups: [storage.k8s.io]
+    resources: [csidrivers]
+    resourceNames: [csi.proxmox.sinextra.dev]
+    verbs: [get]
+  {{- end }}
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -44,15 +60,21 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}}
 subjects:
   - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ $.Release.Namespace | quote }}}
-{{- if eq . "remediator" }}
 ---
-# The remediator makes its ledger and Lease itself, so that no upgrade or rollback resets the cap.
-# RBAC cannot limit `create` to a name.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   {{- include "csi-ghost.metadata" $this | nindent 2 }}
 rules:
+  {{- if eq . "exporter" }}
+  # The status page shows what the remediator holds and what it did.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [csi-ghost-ledger]
+    verbs: [get]
+  {{- else }}
+  # The remediator makes its ledger and Lease itself, so that no upgrade or rollback resets the cap.
+  # RBAC cannot limit `create` to a name.
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [create]
@@ -67,6 +89,7 @@ rules:
     resources: [leases]
     resourceNames: [csi-ghost]
     verbs: [get, patch]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -75,5 +98,4 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}}
 subjects:
   - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ $.Release.Namespace | quote }}}
-{{- end }}
 {{- end }}

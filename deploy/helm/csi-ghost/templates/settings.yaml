@@ -1,3 +1,6 @@
+{{- if eq (toString .Values.enabled) "false" }}
+{{- fail "enabled=false needs a parent chart whose dependency on csi-ghost has `condition: csi-ghost.enabled`" }}
+{{- end }}
 {{- range include "csi-ghost.components" . | fromJsonArray }}
 {{- $this := dict "root" $ "component" . }}
 ---

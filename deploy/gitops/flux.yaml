@@ -1,0 +1,39 @@
+# csi-ghost through Flux 2.6 or newer. Put in the chart's address from the release notes, and make
+# the namespace and the two Proxmox Secrets as docs/install.md says.
+apiVersion: source.toolkit.fluxcd.io/v1
+kind: OCIRepository
+metadata:
+  name: csi-ghost
+  namespace: csi-ghost
+spec:
+  interval: 1h
+  url: oci://registry.example.com/charts/csi-ghost
+  ref:
+    tag: 0.2.0
+  layerSelector:
+    mediaType: application/vnd.cncf.helm.chart.content.v1.tar+gzip
+    operation: copy
+---
+apiVersion: helm.toolkit.fluxcd.io/v2
+kind: HelmRelease
+metadata:
+  name: csi-ghost
+  namespace: csi-ghost
+spec:
+  interval: 1h
+  chartRef:
+    kind: OCIRepository
+    name: csi-ghost
+  values:
+    dryRun: true
+    exporter:
+      existingSecret: proxmox-exporter
+    remediator:
+      existingSecret: proxmox-remediator
+    # Needs the Prometheus Operator's CRDs.
+    monitoring:
+      labels: {release: kube-prometheus-stack}
+      serviceMonitor: {enabled: true}
+      prometheusRule: {enabled: true}
+      alertmanagerConfig: {enabled: true}
+      dashboards: {enabled: true}
