@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+VERSION = $(shell $(BIN)/python -c 'import csi_ghost; print(csi_ghost.__version__)')
 
-.PHONY: demo test lint e2e conformance test-long mutants bench soak generate
+.PHONY: demo test lint e2e conformance test-long mutants bench soak generate release
 
 demo: .venv/ready
 	$(BIN)/ghostctl demo
@@ -40,6 +41,12 @@ soak: .venv/ready
 generate: .venv/ready
 	$(BIN)/python -m alerts.generate
 	$(BIN)/python -m grafana.generate
+	sed -E -i 's/^( *(version|appVersion|tag|targetRevision)): .*/\1: $(VERSION)/' \
+		deploy/helm/csi-ghost/Chart.yaml deploy/gitops/*.yaml
+
+release: .venv/ready
+	tests/e2e/install.sh conda
+	deploy/release/build.sh
 
 .venv/ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

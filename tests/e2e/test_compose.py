@@ -215,4 +215,4 @@ def test_docker_context_is_enough_to_build_the_wheel(tmp_path):
     (wheel,) = tmp_path.glob("*.whl")
     with zipfile.ZipFile(wheel) as archive:
         rules = [archive.read(name) for name in archive.namelist() if name.endswith("rules.yml")]
-    assert rules == [(ROOT / "alerts/csi-ghost.rules.yml").read_bytes()]
+    assert rules == [(ROOT / "ghostctl/demo/rules.yml").read_bytes()]
