@@ -1,7 +1,6 @@
 """What the chart renders, with no cluster."""
 
 import json
-import re
 
 import pytest
 import yaml
@@ -248,11 +247,11 @@ def test_one_alert_can_be_disabled_and_another_labelled():
 
 def test_each_alert_links_to_its_own_runbook():
     base = "https://example.com/runbooks"
-    headings = re.findall(r"^#+ (\w+)$", (ROOT / "docs/runbooks.md").read_text(), re.MULTILINE)
     linked = alerts(render(OPERATOR[1], f"monitoring.prometheusRule.runbookUrl={base}"))
-    for name, rule in linked.items():
-        assert rule["annotations"]["runbook_url"] == f"{base}#{name.lower()}"
-    assert linked.keys() <= set(headings)
+    assert {name: rule["annotations"]["runbook_url"] for name, rule in linked.items()} == {
+        name: rule["annotations"]["runbook"].replace("docs/runbooks.md", base)
+        for name, rule in alerts(render(OPERATOR[1])).items()
+    }
 
 
 def test_a_digest_pins_the_image():

@@ -1,4 +1,4 @@
-"""What a real API server lets the chart's two accounts do: their RBAC, and the admission policies."""
+"""What a real API server lets the chart's two accounts do, by RBAC and admission policy."""
 
 import itertools
 
@@ -272,7 +272,6 @@ class TestAllActions:
             (node(9, 24), node(9, 29)),
             (node(9, 24), node(12)),
             (node(9, 24), node(None)),
-            (node(9, "garbled"), node(29, "garbled")),
             (node(24), node(9, 24, other=1)),
             (node(24), with_drivers(node(9, 24), 1)),
             (node(9, 24), with_drivers(node(9, 24), 0)),

@@ -9,7 +9,6 @@ import yaml
 from csi_ghost import __version__
 from tests import released
 from tests.e2e.stack.process import ROOT, STACK, run
-from tests.e2e.stack.waiting import eventually
 from tests.e2e.test_chart import (
     ALL_ACTIONS,
     CHART,
@@ -58,7 +57,7 @@ def in_subchart(*values):
     return [f"csi-ghost.{value}" for value in (MINIMAL, *values)]
 
 
-def define_operator_kinds(plane):
+def define_operator_kinds(release):
     """With no schema, so the API server checks only their metadata."""
     group = "monitoring.coreos.com"
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
@@ -71,9 +70,9 @@ def define_operator_kinds(plane):
             "names": {"kind": kind, "plural": plural},
             "versions": [{"name": version, "served": True, "storage": True, "schema": schema}],
         }
-        plane.api.create(DEFINITIONS, {"metadata": {"name": f"{plural}.{group}"}, "spec": spec})
-        path = f"/apis/{group}/{version}/{plural}"
-        eventually(lambda path=path: plane.api.find(path), f"{kind} is served")
+        metadata = {"name": f"{plural}.{group}"}
+        release.plane.api.create(DEFINITIONS, {"metadata": metadata, "spec": spec})
+    release.run("kubectl", "wait", "--for=condition=Established", "crd", "--all")
 
 
 def test_the_chart_holds_no_symlink():
@@ -84,7 +83,6 @@ def test_every_form_of_the_chart_gives_the_same_objects_and_they_are_accepted(pl
     expected = render(*EVERYTHING)
     assert "CsiGhostDisk" in alerts(expected)
     assert ("ConfigMap", "csi-ghost-occupancy-dashboard") in expected
-    define_operator_kinds(plane)
     forms = (
         (CHART, EVERYTHING),
         (copy_without_symlinks(tmp_path), EVERYTHING),
@@ -92,6 +90,7 @@ def test_every_form_of_the_chart_gives_the_same_objects_and_they_are_accepted(pl
         (parent_chart(tmp_path), in_subchart("enabled=true", *EVERYTHING)),
     )
     with Release(plane, "storage") as release:
+        define_operator_kinds(release)
         for chart, values in forms:
             assert render(*values, chart=chart) == expected
             release.apply(*values, chart=chart)

@@ -34,7 +34,7 @@ def test_upgrade_and_rollback_keep_the_token_the_ledger_and_the_pauses(site, rel
         pod.exec("ghostctl", "reconcile", "--apply", "--node=worker-1")
         detached.append(ghost.volume.volid)
         status = json.loads(pod.exec("ghostctl", "status", "--output=json"))
-        assert sorted(one["volume"] for one in status["attempts"]) == sorted(detached)
+        assert sorted(one["disk"]["volume"] for one in status["attempts"]) == sorted(detached)
         assert [one["reason"] for one in status["pauses"]] == ["restoring a backup"]
         assert (ghost.present, paused.present) == (False, True)
         assert [one["data"] for one in release.objects("secrets")] == [token["data"]]

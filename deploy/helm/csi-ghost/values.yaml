@@ -128,11 +128,11 @@ monitoring:
     diskThresholds:
       warning: 20
       critical: 25
-    # Where docs/runbooks.md is served. Each alert gets a runbook_url with its own anchor. A
-    # release's chart names its own.
+    # Where docs/runbooks.md is served. Each alert gets a runbook_url with its own anchor, and
+    # the dashboards link there too. A release's chart names its own.
     runbookUrl: ""
     # By name, such as {CsiGhostVmDisksHigh: {enabled: false}, CsiGhostDisk: {labels: {team: ops}}}.
-    # The remediator acts only on alerts that fire.
+    # Disabling an alert that drives an action, such as CsiGhostDisk, stops that action too.
     alerts: {}
   alertmanagerConfig:
     enabled: false

@@ -1,5 +1,7 @@
 {{- $dashboards := .Values.monitoring.dashboards }}
 {{- if $dashboards.enabled }}
+{{- $local := "docs/runbooks.md" }}
+{{- $runbooks := $.Values.monitoring.prometheusRule.runbookUrl | default $local }}
 {{- range $path := list "files/dashboards/occupancy.json" "files/dashboards/remediation.json" }}
 {{- $name := printf "%s-%s" (include "csi-ghost.fullname" $) (base $path | trimSuffix ".json") }}
 ---
@@ -17,6 +19,6 @@ metadata:
 data:
   {{- /* The sidecar writes every dashboard into one folder, by key. */}}
   {{ $name }}.json: |
-    {{- include "csi-ghost.file" (list $ $path) | trim | nindent 4 }}
+    {{- include "csi-ghost.file" (list $ $path) | replace (toJson $local) (toJson $runbooks) | trim | nindent 4 }}
 {{- end }}
 {{- end }}
