@@ -59,21 +59,23 @@ class Hints(Struct, frozen=True):
         )
 
 
+def hints_of(node: Node, settings: Settings) -> Hints:
+    """A VM named under `nodes` in the settings overrules what the node says."""
+    hints = Hints.of(node)
+    for cluster in reversed(settings.clusters):
+        if node.name in cluster.nodes:
+            return Hints(cluster.region, frozenset([cluster.nodes[node.name]]), hints.uuids)
+    return hints
+
+
 def place_nodes(
     nodes: Iterable[Node], snapshot: Snapshot, settings: Settings
 ) -> dict[str, Placement | Unplaced]:
     """Leaves out the nodes of `exporter.skip_regions`."""
-    pinned = {
-        name: VmId(cluster.region, vmid)
-        for cluster in settings.clusters
-        for name, vmid in cluster.nodes.items()
-    }
     search = _Search(snapshot)
     placements = {}
     for node in nodes:
-        hints = Hints.of(node)
-        if vm := pinned.get(node.name):
-            hints = Hints(vm.region, frozenset([vm.vmid]), hints.uuids)
+        hints = hints_of(node, settings)
         if hints.region not in settings.exporter.skip_regions:
             placements[node.name] = search.place(node.name, hints)
     return _without_shared_vms(placements)

@@ -9,7 +9,7 @@ from msgspec import Struct
 from csi_ghost.errors import Unknown
 from csi_ghost.findings import Damage as Damage
 from csi_ghost.findings import Finding, Kind
-from csi_ghost.kube.objects import Attachment, Cluster, Node
+from csi_ghost.kube.objects import Attachment, Cluster, Node, Pod
 from csi_ghost.proxmox.vms import Mounts, QemuView, Vm, VmConfig, VmId, VmStatus
 from csi_ghost.snapshot import Snapshot
 from csi_ghost.volumes import DRIVER_SLOTS, Slot
@@ -32,6 +32,8 @@ class NodeVm(Struct, frozen=True):
     read_at: float | None = None
     # Quarantined slots too, for as long as they leak.
     damage: Mapping[Slot, Damage] = {}
+    # Listed only where the node has a finding that may hit one.
+    pods: Sequence[Pod] | Unknown | None = None
 
     @property
     def free_slots(self) -> int:

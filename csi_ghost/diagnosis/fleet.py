@@ -28,6 +28,8 @@ def diagnose(snapshot: Snapshot, settings: Settings) -> Report:
     cluster = snapshot.cluster
     if isinstance(cluster, Unknown):
         return Report(snapshot, [], [], [])
+    if not cluster.nodes:
+        return Report(replace(snapshot, cluster=_WRONG_CLUSTER), [], [], [])
     placements = place_nodes(cluster.nodes.values(), snapshot, settings)
     vm_of = {name: p.vm for name, p in placements.items() if isinstance(p, Placement) and p.vm}
     judged = list(_judge(placements, snapshot, cluster))

@@ -51,9 +51,12 @@ class ProxmoxReader:
             raise ApiError(f"no VM is visible; {missing_privilege(AUDIT, self.identity)}")
         return vms
 
-    def config(self, vm: Vm) -> VmConfig:
-        """From `pending`, because the plain `config` view hides a disk whose unplug failed."""
-        return replies.decode_config(self._api.get(f"{vm_path(vm)}/pending"))
+    def config(self, vm: Vm, last: VmConfig | None = None) -> VmConfig:
+        """From `pending`, because the plain `config` view hides a disk whose unplug failed.
+
+        It is always asked afresh. If the digest is still that of `last`, that is the answer.
+        """
+        return replies.decode_config(self._api.get(f"{vm_path(vm)}/pending"), last)
 
     def status(self, vm: Vm) -> VmStatus:
         return replies.decode_status(self._api.get(f"{vm_path(vm)}/status/current"))

@@ -87,8 +87,10 @@ def decode_listing(body: bytes, region: str) -> list[Vm]:
     ]
 
 
-def decode_config(body: bytes) -> VmConfig:
+def decode_config(body: bytes, last: VmConfig | None = None) -> VmConfig:
     rows = _decode(body, _Envelope[list[_Row]])
+    if last and _Row("digest", last.digest) in rows:
+        return last
     current = {row.key: str(row.value) for row in rows if row.value is not None}
     pending = {row.key: str(row.pending) for row in rows if row.pending is not None}
     if not current.get("digest"):
