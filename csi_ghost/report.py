@@ -75,6 +75,8 @@ class Report(Struct, frozen=True):
     vms: Sequence[NodeVm]
     blind: Sequence[BlindVm]
     findings: Sequence[Finding]
+    # By node, where they were listed.
+    pods: Mapping[str, Sequence[Pod]] = {}
 
     @property
     def ghosts(self) -> list[Finding]:
@@ -86,6 +88,12 @@ class Report(Struct, frozen=True):
         return [f for f in self.findings if f.kind is Kind.UNMAPPED_NODE and f.vm is None]
 
     @property
+    def unattached_disks(self) -> int:
+        """The CSI disks seen with no VolumeAttachment, less the ignored ones."""
+        counted = (f for f in self.findings if f.kind in _UNATTACHED and not f.is_ignored)
+        return len({(finding.vm, finding.volume) for finding in counted})
+
+    @property
     def is_storm(self) -> bool:
         """Tells Kubernetes having lost its memory from a handful of failed detaches.
 
@@ -95,10 +103,7 @@ class Report(Struct, frozen=True):
         cluster = self.snapshot.cluster
         if not isinstance(cluster, Cluster):
             return False
-        unattached = {
-            (f.vm, f.volume) for f in self.findings if f.kind in _UNATTACHED and not f.is_ignored
-        }
-        return len(unattached) > max(1, sum(map(len, cluster.attachments.values())))
+        return self.unattached_disks > max(1, sum(map(len, cluster.attachments.values())))
 
     @property
     def node_vms(self) -> dict[VmId, str]:
@@ -143,6 +148,10 @@ class Report(Struct, frozen=True):
         return failures + [
             f"{vm.vm.id} ({vm.node.name}): {why}" for vm in self.vms if (why := vm.unseen)
         ]
+
+    def age_of(self, vm: NodeVm) -> float:
+        """How old the VM's config was when the snapshot was taken."""
+        return 0 if vm.read_at is None else max(self.snapshot.taken_at - vm.read_at, 0)
 
     def findings_by_vm(self) -> Mapping[VmId | None, Sequence[Finding]]:
         grouped = defaultdict(list)

@@ -6,9 +6,9 @@ from aiohttp import web
 from prometheus_client import Gauge, generate_latest
 
 from csi_ghost import service
+from csi_ghost._reading import Reader
 from csi_ghost.clock import Clock, SystemClock
 from csi_ghost.loop import Loop
-from csi_ghost.observer import Observer
 from csi_ghost.settings import Settings
 from exporter.page import render_page
 from exporter.refresher import Refresher
@@ -20,9 +20,10 @@ _NOTHING_FROM_OUTSIDE = {"Content-Security-Policy": "default-src 'none'; style-s
 class Exporter:
     def __init__(self, settings: Settings, clock: Clock) -> None:
         self._clock = clock
-        self._observer = Observer(settings, clock)
+        self._observer = Reader(settings, clock, watch=True)
         self.refresher = Refresher(settings, self._observer, clock)
-        self.loop = Loop(self.refresher.refresh)
+        self.loop = Loop(self.refresher.refresh, clock=clock)
+        self._observer.on_progress(self.loop.beat)
         self._registry = service.base_registry("exporter")
         self._stale = self._gauge("data_stale", "Whether the data is withheld as too old.")
         self._gauge("last_refresh_timestamp_seconds", "When the last refresh ended.").set_function(
@@ -31,6 +32,9 @@ class Exporter:
         self._gauge("refresh_duration_seconds", "How long the last refresh took.").set_function(
             lambda: self.refresher.duration
         )
+        self._gauge(
+            "refresh_progress_timestamp_seconds", "When a read of Proxmox last ended."
+        ).set_function(lambda: self.refresher.progressed_at)
 
     def routes(self) -> list[web.RouteDef]:
         return [web.get("/", self._page)]
@@ -38,7 +42,7 @@ class Exporter:
     def metrics(self) -> bytes:
         publication = self.refresher.latest()
         self._stale.set(publication.is_stale)
-        return publication.metrics + generate_latest(self._registry)
+        return self.refresher.exposition(publication) + generate_latest(self._registry)
 
     def why_unready(self) -> str | None:
         return self.refresher.latest().report.outage

@@ -7,6 +7,7 @@ from prometheus_client import Metric, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from csi_ghost.errors import Unknown
 from csi_ghost.findings import Finding, Kind
 from csi_ghost.report import NodeVm, Report
 
@@ -19,6 +20,7 @@ _VM_GAUGES: Sequence[tuple[str, str, Callable[[NodeVm], float | None]]] = (
     ("volume_attachments", "The driver's VolumeAttachments.", lambda v: len(v.attachments)),
     ("free_slots", "Free slots among scsi1 to scsi29.", lambda v: v.free_slots),
     ("attach_limit", "The node's limit in its CSINode.", lambda v: v.node.attach_limit),
+    ("original_attach_limit", "That limit before we lowered it.", lambda v: v.node.original_limit),
     ("qemu_responsive", "Whether QEMU listed its disks when asked.", lambda v: v.qemu_responsive),
 )
 
@@ -33,6 +35,22 @@ class _Families(Collector):
 
 def render(report: Report) -> bytes:
     return generate_latest(_Families([*_health(report), *_vms(report), *_findings(report)]))
+
+
+class Ages:
+    """Each VM's age counts up between refreshes. Labels are laid out once, for quick scrapes."""
+
+    def __init__(self, report: Report | None = None) -> None:
+        ages = [(_vm_labels(vm), report.age_of(vm)) for vm in report.vms] if report else []
+        family = _gauge("vm_data_age_seconds", "How long ago the VM's config was read.", _VM, ages)
+        lines = generate_latest(_Families([family])).split(b"\n")[:-1]
+        self._heading = b"%s\n%s\n" % (lines[0], lines[1])
+        series = (line.rpartition(b" ")[0] for line in lines[2:])
+        self._ages = list(zip(series, (sample.value for sample in family.samples), strict=True))
+
+    def render(self, elapsed: float) -> bytes:
+        lines = (b"%s %.1f\n" % (series, age + elapsed) for series, age in self._ages)
+        return self._heading + b"".join(lines)
 
 
 def _gauge(
@@ -87,4 +105,7 @@ def _findings(report: Report) -> Iterator[Metric]:
     ghosts = [(_disk_labels(ghost), 1) for ghost in report.ghosts]
     yield _gauge("disk", "One per ghost.", _DISK, ghosts)
     others = [((f.kind, *_disk_labels(f)), 1) for f in report.findings if f.kind is not Kind.GHOST]
+    is_known = not isinstance(report.snapshot.cluster, Unknown)
+    storm = [((), report.unattached_disks if report.is_storm else 0)] if is_known else []
+    yield _gauge("storm_disks", "During a storm, the unattached disks. Otherwise 0.", (), storm)
     yield _gauge("finding", "One per finding that is not a ghost.", ("kind", *_DISK), others)

@@ -43,8 +43,14 @@ class Fleet:
     def snapshot(self, cluster: Cluster | Unknown) -> Snapshot:
         memories = {region: poller.memory for region, poller in self.pollers.items()}
         failures = {region: memory.failure for region, memory in memories.items()}
-        states = {vm: s for memory in memories.values() for vm, s in memory.states.items()}
-        return Snapshot(self._clock.now(), failures, states, cluster)
+        now = self._clock.now()
+        booted_at = now - self._clock.uptime()
+        states = {}
+        for memory in memories.values():
+            for vm, state in memory.states.items():
+                at = memory.read_at.get(vm)
+                states[vm] = state if at is None else replace(state, read_at=booted_at + at)
+        return Snapshot(now, failures, states, cluster)
 
     def report(self, cluster: Cluster | Unknown) -> Report:
         report = diagnose(self.snapshot(cluster), self._settings)

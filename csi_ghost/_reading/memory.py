@@ -19,6 +19,8 @@ class Memory:
     def __init__(self) -> None:
         self.failure: Unknown | None = NOT_READ
         self.known: dict[VmId, VmState] = {}
+        # The uptime at which each VM's config last came.
+        self.read_at: dict[VmId, float] = {}
         self._tried: dict[VmId, dict[str, float]] = {}
 
     @property
@@ -50,8 +52,9 @@ class Memory:
             for vm in listing
         }
         self._tried = {vm: self._tried.get(vm, {}) for vm in self.known}
+        self.read_at = {vm: at for vm, at in self.read_at.items() if vm in self.known}
 
-    def record(self, vm: VmId, signal: Signal, answer: object, uptime: float, now: float) -> bool:
+    def record(self, vm: VmId, signal: Signal, answer: object, uptime: float) -> bool:
         """Returns whether the answer is news."""
         state = self.known[vm]
         is_news = bool(answer != getattr(state, signal.field))
@@ -59,7 +62,7 @@ class Memory:
             if state.uuid not in (None, answer.uuid):
                 # Another VM has taken this id, so nothing that was known of it holds.
                 state, self._tried[vm] = VmState(state.vm, answer), {}
-            state = replace(state, uuid=answer.uuid, read_at=now)
+            state, self.read_at[vm] = replace(state, uuid=answer.uuid), uptime
         self.known[vm] = replace(state, **{signal.field: answer})
         self._tried[vm][signal.field] = uptime
         return is_news

@@ -3,7 +3,7 @@
 import math
 import threading
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -53,15 +53,15 @@ class Poller:
         self.proxmox = proxmox
         self.memory = Memory()
         self.rights = Rights(proxmox, clock)
-        # The uptime at which a read last ended, well or badly.
-        self.progressed_at = NEVER
+        # Called whenever a read ends, well or badly, on whichever thread made it.
+        self.listeners: list[Callable[[], None]] = []
         self._clock = clock
         self._pool = ThreadPoolExecutor(MAX_CONCURRENT_READS, f"proxmox-{proxmox.region}")
         self._silences = Silences(slow=min(timeout / 2, 2))
 
     def relist(self) -> None:
         self.memory.relist(self._silences.ask(("listing", ""), 0, self.proxmox.vms))
-        self.progressed_at = self._clock.uptime()
+        self._progress()
         self._silences.probe(self._pool)
 
     def read(
@@ -112,9 +112,9 @@ class Poller:
         for signal in filter(wanted.__contains__, SIGNALS):
             started = self._clock.uptime()
             is_news |= self._record(vm, signal, self._ask(vm, signal))
-            self.progressed_at = self._clock.uptime()
+            self._progress()
             if allowances:
-                allowances.spend(signal, visit, self.progressed_at - started)
+                allowances.spend(signal, visit, self._clock.uptime() - started)
         return is_news
 
     def _ask(self, vm: VmId, signal: Signal) -> object:
@@ -129,4 +129,8 @@ class Poller:
         return None if signal.privileges and is_refused else answer
 
     def _record(self, vm: VmId, signal: Signal, answer: object) -> bool:
-        return self.memory.record(vm, signal, answer, self._clock.uptime(), self._clock.now())
+        return self.memory.record(vm, signal, answer, self._clock.uptime())
+
+    def _progress(self) -> None:
+        for listener in self.listeners:
+            listener()

@@ -1,6 +1,6 @@
 """The four ways to read: a refresh, a survey, a look, and the examination of a few nodes."""
 
-from collections.abc import Collection, Sequence, Set
+from collections.abc import Callable, Collection, Sequence, Set
 from typing import Self
 
 from msgspec.structs import replace
@@ -17,7 +17,6 @@ from csi_ghost.errors import SettingsError, Unknown, or_unknown
 from csi_ghost.kube._reader import KubeReader
 from csi_ghost.kube._source import ClusterSource
 from csi_ghost.kube.objects import Cluster, Pod
-from csi_ghost.kube.reading import read_nodes
 from csi_ghost.proxmox._reader import ProxmoxReader
 from csi_ghost.proxmox.session import MAX_CONCURRENT_READS
 from csi_ghost.proxmox.vms import VmId
@@ -60,10 +59,10 @@ class Reader:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    @property
-    def progressed_at(self) -> float:
-        """The uptime at which a read of Proxmox last ended. Any thread may ask."""
-        return max(poller.progressed_at for poller in self._fleet.pollers.values())
+    def on_progress(self, listener: Callable[[], None]) -> None:
+        """Have it called, on any thread, whenever a read of Proxmox ends. Slow is not stuck."""
+        for poller in self._fleet.pollers.values():
+            poller.listeners.append(listener)
 
     def proxmox(self, region: str) -> ProxmoxReader:
         return self._fleet.pollers[region].proxmox
@@ -144,7 +143,7 @@ class Reader:
         return {vm for s in self._schedules.values() for vm in s.untried(nodes, since)}
 
     def look(self, vms: Set[VmId], *, consistent: bool = True) -> Report:
-        """Read every signal of these VMs afresh, and then Kubernetes. Other VMs are as last read."""
+        """Read every signal of these VMs afresh, and then Kubernetes. The rest is as last read."""
 
         def read(poller: Poller) -> None:
             poller.relist()
@@ -157,7 +156,9 @@ class Reader:
         """A confirmed report on these nodes alone, for the price of their VMs and one list each."""
         fleet = self._fleet
         fleet.in_each(Poller.relist)
-        named = or_unknown(read_nodes, self.kube, nodes)
+        named = or_unknown(
+            lambda: {n: o for n, o in self.source.cached().nodes.items() if n in nodes}
+        )
         if isinstance(named, Unknown):
             return _of_nodes(fleet.report(named), nodes)
         asked = likely_vms(named.values(), fleet.snapshot(Unknown("")), self._settings)
@@ -172,7 +173,7 @@ class Reader:
         if fleet.read([Visit(vm, OF_NODES) for vm in late]):
             report = fleet.report(cluster)
         report = self._confirmer.confirmed(_of_nodes(report, nodes), OF_NODES, None)
-        return self._with_pods(_of_nodes(report, nodes), consistent=True)
+        return self._with_pods(_of_nodes(report, nodes), nodes)
 
     def pods(self, node: str, *, consistent: bool) -> Sequence[Pod] | Unknown:
         return or_unknown(self.source.pods, node, consistent=consistent)
@@ -196,13 +197,13 @@ class Reader:
         pollers = self._fleet.pollers
         return {vm for vm in vms if pollers[vm.region].memory.tried_at(vm, CONFIG) < since}
 
-    def _with_pods(self, report: Report, *, consistent: bool = False) -> Report:
+    def _with_pods(self, report: Report, examined: Collection[str] = ()) -> Report:
         """After one failure the other nodes are not tried: each could take a whole timeout."""
         now, refused = self._clock.uptime(), self._pods_refused
         failure = refused[0] if refused and now - refused[1] < _PODS_REFUSAL_KEPT else None
         pods = {}
-        for node in troubled_nodes(report)[:_MOST_NODES_WITH_PODS]:
-            pods[node] = answer = failure or self.pods(node, consistent=consistent)
+        for node in examined or troubled_nodes(report)[:_MOST_NODES_WITH_PODS]:
+            pods[node] = answer = failure or self.pods(node, consistent=bool(examined))
             if isinstance(answer, Unknown) and not failure:
                 failure = answer
                 self._pods_refused = (answer, now) if answer.status == 403 else None

@@ -35,18 +35,16 @@ def with_pods(report: Report, pods: Mapping[str, Sequence[Pod] | Unknown]) -> Re
         report,
         vms=[replace(vm, pods=pods.get(vm.node.name)) for vm in report.vms],
         findings=[named(finding) for finding in report.findings],
+        pods={node: listed for node, listed in pods.items() if not isinstance(listed, Unknown)},
     )
 
 
 def _hit(finding: Finding, pods: Sequence[Pod], cluster: Cluster) -> list[Pod]:
-    pvs, waiting = list(finding.pvs), []
+    pvs = list(finding.pvs)
     for va in cluster.attachments.get(finding.node or "", ()):
         of_volume = cluster.volumes.get(va.volume, ()) if va.volume else ()
-        if va.name == finding.attachment:
+        is_waiting = not va.attached and va.deleted_at is None
+        if va.name == finding.attachment or (finding.kind in _OF_THE_NEXT_POD and is_waiting):
             pvs += of_volume
-        elif finding.kind is Kind.DAMAGED_SLOT and va.slot == finding.slot:
-            pvs += of_volume
-        elif finding.kind in _OF_THE_NEXT_POD and not va.attached and va.deleted_at is None:
-            waiting += of_volume
-    claims = [pv.claim for pv in (*pvs, *waiting) if pv.claim]
+    claims = [pv.claim for pv in pvs if pv.claim]
     return [pod for pod in pods if any(map(pod.uses, claims))]

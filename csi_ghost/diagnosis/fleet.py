@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from csi_ghost.diagnosis._slots import damage, slot_findings
 from csi_ghost.diagnosis.attachments import attachment_findings
 from csi_ghost.diagnosis.disks import csi_slots, disk_findings
-from csi_ghost.errors import Unknown
+from csi_ghost.errors import ApiError, Unknown
 from csi_ghost.findings import Finding, Kind
 from csi_ghost.kube.objects import Cluster
 from csi_ghost.mapping import Placement, Unplaced, place_nodes
@@ -18,8 +18,8 @@ from csi_ghost.settings import Settings
 from csi_ghost.snapshot import Snapshot
 
 # With nothing to judge, "no findings" would be an all-clear for some other cluster.
-_WRONG_CLUSTER = Unknown(
-    "no Kubernetes node has the driver or a VM. Fix: check the kubeconfig's context"
+_WRONG_CLUSTER = Unknown.of(
+    ApiError("no Kubernetes node has the driver or a VM", fix="check the kubeconfig's context")
 )
 _URGENCY = {kind: rank for rank, kind in enumerate(Kind)}
 

@@ -8,7 +8,7 @@ from urllib.parse import quote
 from proxmoxer.core import ProxmoxResource
 
 from csi_ghost.errors import ApiError
-from csi_ghost.permissions import AUDIT, missing_privilege
+from csi_ghost.permissions import AUDIT, privilege_refusal
 from csi_ghost.proxmox import _monitor, replies
 from csi_ghost.proxmox.session import Reply, Session
 from csi_ghost.proxmox.vms import QemuView, Vm, VmConfig, VmStatus
@@ -48,7 +48,8 @@ class ProxmoxReader:
         vms = replies.decode_listing(self._api.get("cluster/resources", type="vm"), self.region)
         if not vms:
             # Proxmox leaves out what the token may not see, without a word.
-            raise ApiError(f"no VM is visible; {missing_privilege(AUDIT, self.identity)}")
+            refusal = privilege_refusal(AUDIT, self.identity)
+            raise ApiError(f"no VM is visible; {refusal.problem}", fix=refusal.fix)
         return vms
 
     def config(self, vm: Vm, last: VmConfig | None = None) -> VmConfig:

@@ -16,8 +16,8 @@ from urllib.parse import urlencode, urlsplit
 import urllib3
 
 from csi_ghost.errors import ApiError, SettingsError
-from csi_ghost.network import describe_fault, retrying_reads
-from csi_ghost.permissions import AUDIT, DETACH, missing_privilege
+from csi_ghost.network import describe_fault, retrying_reads, was_sent
+from csi_ghost.permissions import AUDIT, DETACH, privilege_refusal
 from csi_ghost.proxmox._monitor import COMMANDS
 from csi_ghost.proxmox.replies import Ticket, decode_refusal, decode_ticket
 from csi_ghost.settings import ClusterSettings, PasswordLogin, TokenLogin
@@ -67,7 +67,7 @@ class Session:
         try:
             headers = self._credentials()
         except (SettingsError, ApiError) as error:
-            raise ApiError(str(error), 401) from None
+            raise ApiError(error.problem, 401, fix=error.fix, was_sent=False) from None
         return self._send(method, f"{url}?{urlencode(params)}" if params else url, data, headers)
 
     def close(self) -> None:
@@ -101,7 +101,10 @@ class Session:
                 ),
             )
         except urllib3.exceptions.HTTPError as error:
-            raise ApiError(f"{self._endpoint}: {_describe(error, timeout)}") from None
+            problem, fix = _describe(error, timeout)
+            raise ApiError(
+                f"{self._endpoint}: {problem}", fix=fix, was_sent=was_sent(error)
+            ) from None
         if response.status != 200:
             raise self._refusal(method, response)
         return Reply(response.status, response.data)
@@ -112,21 +115,21 @@ class Session:
             self._ticket = None
             is_token = isinstance(self._cluster.login, TokenLogin)
             keys = "token_id and token_secret" if is_token else "username and password"
-            return ApiError(f"Proxmox refused the login (401). Fix: check {keys}", status)
+            return ApiError("Proxmox refused the login (401)", status, fix=f"check {keys}")
         words = decode_refusal(response.data, reason) if status in _OWN_STATUSES else None
         if status == 596 and "certificate verify failed" in reason:
             return ApiError(
                 "the Proxmox hosts distrust each other's certificates, so the call was not passed "
-                "on to the VM's host (596). Fix: run `pvecm updatecerts --force` and `systemctl "
-                "restart pveproxy` on each host, and check that their clocks agree"
+                "on to the VM's host (596)",
+                fix="run `pvecm updatecerts --force` and `systemctl restart pveproxy` on each "
+                "host, and check that their clocks agree",
             )
         if words is None:
             return ApiError(f"{self._endpoint} answered {status} {one_line(reason)}")
         if status == 403:
             named = _REFUSED.search(words)
             privilege = named[2] if named else DETACH if method == "PUT" else AUDIT
-            if privilege in (AUDIT, DETACH):
-                return ApiError(missing_privilege(privilege, self.identity), status)
+            return privilege_refusal(privilege, self.identity)
         return ApiError(f"Proxmox answered {status}: {one_line(words)}", status)
 
 
@@ -144,12 +147,12 @@ def _token_header(login: TokenLogin) -> str:
     return f"PVEAPIToken={token_id}={login.secret.reveal()}"
 
 
-def _describe(error: Exception, timeout: float) -> str:
+def _describe(error: Exception, timeout: float) -> tuple[str, str]:
     fault = describe_fault(error, timeout)
     if "CERTIFICATE_VERIFY_FAILED" not in fault and "Fingerprints did not match" not in fault:
-        return fault
-    return (
-        f"its certificate is not trusted ({fault}). Fix: set ca_file (PVE_CA_FILE) to a copy of "
+        return fault, ""
+    return f"its certificate is not trusted ({fault})", (
+        "set ca_file (PVE_CA_FILE) to a copy of "
         "/etc/pve/pve-root-ca.pem, or fingerprint (PVE_FINGERPRINT) to the certificate's SHA-256, "
         "or, as a last resort, insecure: true (PVE_INSECURE)"
     )
