@@ -1,53 +1,172 @@
-"""The shipped rules, fed with what the exporter really says of each field case."""
+"""The shipped rules and routes, fed with what the services really say of each field case."""
 
 import json
+import re
+import shlex
 
 import pytest
 import yaml
 
-from tests.e2e.stack.process import ROOT, run
-from tests.lab import Scrape
+from simulator import fleet
+from tests.e2e.stack.monitoring import Alertmanager
+from tests.e2e.stack.process import run
+from tests.e2e.stack.waiting import eventually
+from tests.lab import ALERTS as DRIVING
+from tests.lab import MINUTE, Scrape
+from tests.monitoring.shipped import ALERTS, ROUTES, RULE_FILE
 
-CROWDED = {"Disk", "VmDisksHigh"}
+# For each scenario: the alerts of its one page, the warnings beside it, and what people are spared.
+CASES = {
+    "healthy": ("", "", ""),
+    "shared-proxmox": ("", "", ""),
+    "crowded-vm": ("", "Disk", "VmDisksHigh"),
+    "hidden-ghost": ("", "Disk", ""),
+    "vm-destroyed": ("", "UnmappedNode", ""),
+    "stuck-drain": ("", "StuckDetaching", ""),
+    "node-deleted": ("", "UnresolvedAttachment", "Stranded"),
+    "wedged-hotplug": ("", "QemuUnresponsive", ""),
+    "slots-exhausted": ("VmNoFreeSlots", "Disk", "VmDisksCritical VmDisksHigh"),
+    "missing-disk": ("MissingDisk", "", ""),
+    "wedged-attach": ("NotInQemu", "", ""),
+    "poisoned-slot": ("HalfAttached", "", ""),
+    "slot-poisoned": ("DamagedSlot", "Disk", ""),
+    "slot-eject": ("DamagedSlot", "Disk", ""),
+    "etcd-restored": ("Storm", "Disk", "VmDisksHigh"),
+}
 
 
-def selector(sample):
-    labels = ",".join(f"{key}={json.dumps(value)}" for key, value in sample.labels.items())
-    return f"{sample.name}{{{labels}}}"
+@pytest.fixture(scope="module")
+def alertmanager(tmp_path_factory):
+    """The shipped configuration with no webhook to call. Each test is a cluster of its own."""
+    receivers = [{"name": receiver["name"]} for receiver in ROUTES["receivers"]]
+    directory = tmp_path_factory.mktemp("alertmanager")
+    with Alertmanager(directory, ROUTES | {"receivers": receivers}) as server:
+        yield server
 
 
-@pytest.mark.parametrize(
-    ("name", "alerts"),
-    [
-        ("healthy", set()),
-        ("shared-proxmox", set()),
-        ("slots-exhausted", CROWDED | {"VmDisksCritical", "VmNoFreeSlots"}),
-        ("crowded-vm", CROWDED),
-        ("hidden-ghost", {"Disk"}),
-        ("vm-destroyed", {"UnmappedNode"}),
-        ("wedged-attach", {"NotInQemu"}),
-        ("poisoned-slot", {"HalfAttached"}),
-        ("stuck-drain", {"StuckDetaching"}),
-        ("node-deleted", {"Stranded", "UnresolvedAttachment"}),
-        ("etcd-restored", CROWDED | {"Storm"}),
-    ],
-)
-def test_a_field_case_fires_these_alerts_and_no_others(lab, tmp_path, name, alerts):
-    lab.load(name)
+def selector(sample, instance):
+    labels = sample.labels | {"instance": instance}
+    return sample.name + "{" + ",".join(f"{k}={json.dumps(v)}" for k, v in labels.items()) + "}"
+
+
+def firing(directory, **scrapes):
+    """The labels and annotations of the alerts that promtool finds after 20 minutes of these."""
+    series = [
+        {"series": selector(sample, service), "values": f"{sample.value:.0f}+0x20"}
+        for service, scrape in scrapes.items()
+        for sample in scrape.samples
+        if sample.name.startswith("csi_ghost_")
+    ]
+    # promtool shows what fired only where it was told to expect something else.
+    checks = [
+        {"eval_time": "20m", "alertname": name} for name in ALERTS if "RemediatorAbsent" not in name
+    ]
+    suite = {
+        "rule_files": [str(RULE_FILE)],
+        "tests": [{"interval": "1m", "input_series": series, "alert_rule_test": checks}],
+    }
+    (directory / "suite.yml").write_text(yaml.safe_dump(suite))
+    result = run(["promtool", "test", "rules", directory / "suite.yml"], check=False)
+    output = result.stdout + result.stderr
+    alerts = [
+        tuple({k: json.loads(v) for k, v in re.findall(r'(\w+)=("[^"]*")', part)} for part in parts)
+        for parts in re.findall(r"Labels:(.*)\s+Annotations:(.*)", output)
+    ]
+    assert alerts or "SUCCESS" in output, output
+    return alerts
+
+
+def exported(lab):
     exporter = lab.exporter()
     exporter.refresher.refresh()
-    series = [
-        {"series": selector(sample), "values": f"{sample.value:.0f}+0x20"}
-        for sample in Scrape(exporter.metrics()).samples
+    return Scrape(exporter.metrics())
+
+
+def expect(alertmanager, cluster, alerts, page, warnings, spared):
+    def in_short(names):
+        return {name.removeprefix("CsiGhost") for name in names}
+
+    def groups(receiver):
+        query = {"receiver": receiver, "inhibited": "false", "filter": f'cluster="{cluster}"'}
+        return [
+            [alert["labels"] for alert in group["alerts"]]
+            for group in alertmanager.get("/api/v2/alerts/groups", **query).json()
+        ]
+
+    def told():
+        return sorted(
+            (group[0]["severity"], sorted(in_short(alert["alertname"] for alert in group)))
+            for group in groups("people")
+        )
+
+    fired = [labels["alertname"] for labels, _ in alerts]
+    assert in_short(fired) == set(f"{page} {warnings} {spared}".split())
+    body = [{"labels": labels | {"cluster": cluster}} for labels, _ in alerts]
+    assert alertmanager.request("POST", "/api/v2/alerts", json=body).status == 200
+
+    expected = [("critical", sorted(page.split()))] if page else []
+    expected += [("warning", [name]) for name in sorted(warnings.split())]
+    eventually(lambda: told() == expected, f"people are told {expected}", timeout=10)
+    for_the_webhook = sum(name in DRIVING for name in fired)
+    eventually(
+        lambda: sum(map(len, groups("csi-ghost-remediator"))) == for_the_webhook,
+        "every alert that drives an action reaches the webhook",
+        timeout=10,
+    )
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_field_case_is_at_most_one_page_whose_command_explains_it(
+    lab, command, alertmanager, tmp_path, name
+):
+    lab.load(name)
+    alerts = firing(tmp_path, exporter=exported(lab))
+    expect(alertmanager, name, alerts, *CASES[name])
+
+    one_of_each = {labels["alertname"]: (labels, words) for labels, words in alerts}
+    for labels, words in one_of_each.values():
+        for label in {"k8s_node", "claim"} & labels.keys():
+            assert labels[label] in words["description"]
+        _, *arguments = shlex.split(words["command"])
+        answer = json.loads(command(*arguments, "-o", "json").out)
+        if "kind" in labels:
+            assert labels["kind"] in {finding["kind"] for finding in answer["findings"]}
+
+
+@pytest.mark.parametrize(("volumes", "information"), [(19, ""), (24, "VmDisksHigh")])
+def test_a_healthy_node_tells_nobody(lab, alertmanager, tmp_path, volumes, information):
+    lab.world = lab.sim.load(fleet(2, volumes, lab.clock.now))
+    alerts = firing(tmp_path, exporter=exported(lab))
+    expect(alertmanager, f"healthy-{volumes}", alerts, "", "", information)
+
+
+def test_a_pod_stranded_in_a_poisoned_slot_is_one_page(lab, alertmanager, tmp_path):
+    lab.load("healthy").strand_pod("worker-1", "poisoned")
+    lab.grant()
+    alerts = firing(tmp_path, exporter=exported(lab))
+    expect(alertmanager, "stranded", alerts, "DamagedSlot HalfAttached", "", "")
+
+
+def test_a_failed_detach_that_stays_hidden_is_one_page_with_its_slot(lab, alertmanager, tmp_path):
+    lab.load("wedged-unplug")
+    replica = lab.remediator().alert().run(3 * MINUTE)
+    alerts = firing(tmp_path, exporter=exported(lab), remediator=replica.scrape())
+    expect(alertmanager, "exposed", alerts, "SlotExposed", "Disk", "DetachFailed VmDisksHigh")
+    [labels] = [labels for labels, _ in alerts if labels["alertname"] == "CsiGhostSlotExposed"]
+    assert (labels["k8s_node"], labels["slot"]) == ("worker-1", lab.puts[0].params["delete"])
+
+
+def test_an_unreachable_api_server_is_one_warning(alertmanager):
+    alerts = [
+        ({"alertname": name, **ALERTS[name]["labels"], **labels}, {})
+        for name, labels in [
+            ("CsiGhostExporterBlind", {"source": "kubernetes"}),
+            ("CsiGhostRemediatorBlind", {"source": "kubernetes"}),
+            ("CsiGhostRemediatorBlind", {"source": "ledger"}),
+            ("CsiGhostWebhookFailing", {"code": "503"}),
+            ("CsiGhostAlertsNotDelivered", {}),
+            ("CsiGhostHeldTooLong", {}),
+        ]
     ]
-    firing = {
-        "expr": 'group by (alertname) (ALERTS{alertstate="firing",alertname!~".*Remediator.*"})',
-        "eval_time": "20m",
-        "exp_samples": [{"labels": f'{{alertname="CsiGhost{a}"}}', "value": 1} for a in alerts],
-    }
-    suite = {
-        "rule_files": [str(ROOT / "alerts/csi-ghost.rules.yml")],
-        "tests": [{"interval": "1m", "input_series": series, "promql_expr_test": [firing]}],
-    }
-    (tmp_path / "suite.yml").write_text(yaml.safe_dump(suite))
-    assert "SUCCESS" in run(["promtool", "test", "rules", tmp_path / "suite.yml"]).stdout
+    spared = "RemediatorBlind WebhookFailing AlertsNotDelivered HeldTooLong"
+    expect(alertmanager, "blind", alerts, "", "ExporterBlind", spared)

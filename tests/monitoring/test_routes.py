@@ -1,3 +1,4 @@
+from csi_ghost.durations import parse_duration
 from tests.lab import ALERTS as DRIVING
 from tests.monitoring.shipped import ALERTMANAGER_FILE, ALERTS, ALERTS_FOLDER, load, named_by
 
@@ -80,3 +81,13 @@ def test_every_name_in_an_inhibition_is_an_alert():
     for rule in PLAIN["inhibit_rules"]:
         for matchers in (rule["source_matchers"], rule["target_matchers"]):
             assert len(named_by(matchers)) == matchers[0].count("|") + 1
+
+
+def test_a_cause_fires_before_the_page_that_it_mutes():
+    def wait(name):
+        return parse_duration(ALERTS[name].get("for", "0m"))
+
+    for rule in PLAIN["inhibit_rules"]:
+        for target in named_by(rule["target_matchers"]):
+            if ALERTS[target]["labels"]["severity"] == "critical":
+                assert max(map(wait, named_by(rule["source_matchers"]))) < wait(target)
