@@ -66,7 +66,7 @@ def firing(directory, **scrapes):
         "tests": [{"interval": "1m", "input_series": series, "alert_rule_test": checks}],
     }
     (directory / "suite.yml").write_text(yaml.safe_dump(suite))
-    result = run(["promtool", "test", "rules", directory / "suite.yml"], check=False)
+    result = run(["promtool", "test", "rules", directory / "suite.yml"], expect=None)
     output = result.stdout + result.stderr
     alerts = [
         tuple({k: json.loads(v) for k, v in re.findall(r'(\w+)=("[^"]*")', part)} for part in parts)
