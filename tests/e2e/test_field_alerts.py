@@ -49,10 +49,17 @@ def selector(sample, instance):
     return sample.name + "{" + ",".join(f"{k}={json.dumps(v)}" for k, v in labels.items()) + "}"
 
 
-def firing(directory, **scrapes):
+def values(sample, now):
+    """promtool's time starts at 0, and a time stamp keeps its age."""
+    if sample.name.endswith("timestamp_seconds"):
+        return f"{sample.value - now:.0f}+60x20"
+    return f"{sample.value:.0f}+0x20"
+
+
+def firing(lab, **scrapes):
     """The labels and annotations of the alerts that promtool finds after 20 minutes of these."""
     series = [
-        {"series": selector(sample, service), "values": f"{sample.value:.0f}+0x20"}
+        {"series": selector(sample, service), "values": values(sample, lab.clock.now())}
         for service, scrape in scrapes.items()
         for sample in scrape.samples
         if sample.name.startswith("csi_ghost_")
@@ -65,8 +72,8 @@ def firing(directory, **scrapes):
         "rule_files": [str(RULE_FILE)],
         "tests": [{"interval": "1m", "input_series": series, "alert_rule_test": checks}],
     }
-    (directory / "suite.yml").write_text(yaml.safe_dump(suite))
-    result = run(["promtool", "test", "rules", directory / "suite.yml"], expect=None)
+    (lab.directory / "suite.yml").write_text(yaml.safe_dump(suite))
+    result = run(["promtool", "test", "rules", lab.directory / "suite.yml"], expect=None)
     output = result.stdout + result.stderr
     alerts = [
         tuple({k: json.loads(v) for k, v in re.findall(r'(\w+)=("[^"]*")', part)} for part in parts)
@@ -117,10 +124,10 @@ def expect(alertmanager, cluster, alerts, page, warnings, spared):
 
 @pytest.mark.parametrize("name", CASES)
 def test_a_field_case_is_at_most_one_page_whose_command_explains_it(
-    lab, command, alertmanager, tmp_path, name
+    lab, command, alertmanager, name
 ):
     lab.load(name)
-    alerts = firing(tmp_path, exporter=exported(lab))
+    alerts = firing(lab, exporter=exported(lab))
     expect(alertmanager, name, alerts, *CASES[name])
 
     one_of_each = {labels["alertname"]: (labels, words) for labels, words in alerts}
@@ -134,26 +141,41 @@ def test_a_field_case_is_at_most_one_page_whose_command_explains_it(
 
 
 @pytest.mark.parametrize(("volumes", "information"), [(19, ""), (24, "VmDisksHigh")])
-def test_a_healthy_node_tells_nobody(lab, alertmanager, tmp_path, volumes, information):
+def test_a_healthy_node_tells_nobody(lab, alertmanager, volumes, information):
     lab.world = lab.sim.load(fleet(2, volumes, lab.clock.now))
-    alerts = firing(tmp_path, exporter=exported(lab))
+    alerts = firing(lab, exporter=exported(lab))
     expect(alertmanager, f"healthy-{volumes}", alerts, "", "", information)
 
 
-def test_a_pod_stranded_in_a_poisoned_slot_is_one_page(lab, alertmanager, tmp_path):
+def test_a_pod_stranded_in_a_poisoned_slot_is_one_page(lab, alertmanager):
     lab.load("healthy").strand_pod("worker-1", "poisoned")
     lab.grant()
-    alerts = firing(tmp_path, exporter=exported(lab))
+    alerts = firing(lab, exporter=exported(lab))
     expect(alertmanager, "stranded", alerts, "DamagedSlot HalfAttached", "", "")
 
 
-def test_a_failed_detach_that_stays_hidden_is_one_page_with_its_slot(lab, alertmanager, tmp_path):
+def test_a_failed_detach_that_stays_hidden_is_one_page_with_its_slot(lab, alertmanager):
     lab.load("wedged-unplug")
     replica = lab.remediator().alert().run(3 * MINUTE)
-    alerts = firing(tmp_path, exporter=exported(lab), remediator=replica.scrape())
+    alerts = firing(lab, exporter=exported(lab), remediator=replica.scrape())
     expect(alertmanager, "exposed", alerts, "SlotExposed", "Disk", "DetachFailed VmDisksHigh")
     [labels] = [labels for labels, _ in alerts if labels["alertname"] == "CsiGhostSlotExposed"]
     assert (labels["k8s_node"], labels["slot"]) == ("worker-1", lab.puts[0].params["delete"])
+
+
+def test_a_slow_proxmox_is_not_taken_for_a_stuck_exporter(lab, alertmanager):
+    lab.world = lab.sim.load(fleet(50, 1, lab.clock.now))
+    lab.world.region().slow_down(8, lab.clock.sleep, workers=1)
+    expect(alertmanager, "slow", firing(lab, exporter=exported(lab)), "", "ProxmoxSlow", "")
+
+
+def test_a_stuck_exporter_is_not_taken_for_a_slow_proxmox(lab, alertmanager):
+    lab.load("healthy")
+    exporter = lab.exporter()
+    exporter.refresher.refresh()
+    lab.clock.sleep(10 * MINUTE)
+    alerts = firing(lab, exporter=Scrape(exporter.metrics()))
+    expect(alertmanager, "stuck", alerts, "", "ExporterStale", "")
 
 
 def test_an_unreachable_api_server_is_one_warning(alertmanager):
