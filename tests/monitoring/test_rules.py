@@ -103,7 +103,7 @@ def test_every_change_to_a_vm_in_the_runbooks_carries_the_digest():
     assert [line for line in changes if re.search(r"--scsi\d", line)] == []
 
 
-def test_the_runbooks_drain_gets_past_the_emptydir_of_our_own_pods():
+def test_the_runbooks_drain_gets_past_a_pod_with_an_emptydir():
     drains = re.findall(r"kubectl drain [^`\n]+", RUNBOOKS)
     assert drains
     assert all("--ignore-daemonsets --delete-emptydir-data" in line for line in drains)
