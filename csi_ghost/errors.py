@@ -1,6 +1,6 @@
 """Our few errors, and the one place where a failed read becomes *unknown*."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import ParamSpec, Self, TypeVar
 
 from msgspec import Struct
@@ -31,13 +31,20 @@ class ApiError(Exception):
     """
 
     def __init__(
-        self, message: str, status: int | None = None, *, fix: str = "", was_sent: bool = True
+        self,
+        message: str,
+        status: int | None = None,
+        *,
+        fix: str = "",
+        was_sent: bool = True,
+        commands: Sequence[str] = (),
     ) -> None:
         super().__init__(with_fix(message, fix))
         self.problem = message
         self.status = status
         self.fix = fix
         self.was_sent = was_sent
+        self.commands = tuple(commands)  # the fix, if it is lines to run on a Proxmox host
 
 
 class Unknown(Struct, frozen=True):
@@ -49,10 +56,11 @@ class Unknown(Struct, frozen=True):
     cause: str
     fix: str = ""
     status: int | None = None
+    commands: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, error: ApiError) -> Self:
-        return cls(str(error), error.fix, error.status)
+        return cls(str(error), error.fix, error.status, error.commands)
 
     @property
     def problem(self) -> str:

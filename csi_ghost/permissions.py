@@ -112,8 +112,9 @@ def pveum_lines(privilege: str, identity: str) -> list[str]:
 
 
 def privilege_refusal(privilege: str, identity: str) -> ApiError:
-    fix = "; ".join(pveum_lines(privilege, identity))
-    return ApiError(f"missing Proxmox privilege: {privilege} for {identity}", 403, fix=fix)
+    problem = f"missing Proxmox privilege: {privilege} for {identity}"
+    lines = pveum_lines(privilege, identity)
+    return ApiError(problem, 403, fix="; ".join(lines), commands=lines)
 
 
 def missing_privilege(privilege: str, identity: str) -> str:

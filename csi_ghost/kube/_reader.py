@@ -13,6 +13,7 @@ from csi_ghost.clock import Clock, SystemClock
 from csi_ghost.errors import ApiError
 from csi_ghost.kube._access import Access
 from csi_ghost.kube._clock import ServerClock
+from csi_ghost.kube._stream import Stream
 from csi_ghost.network import describe_fault, retrying_reads, was_sent
 from csi_ghost.permissions import Resource, Right
 from csi_ghost.settings import KubernetesSettings
@@ -58,7 +59,7 @@ class KubeReader:
         self.namespace = settings.namespace
         self.clock = ServerClock(clock or SystemClock())
         self._timeout = settings.timeout
-        self._access = Access(settings.kubeconfig, settings.context)
+        self._access = Access(settings)
         self.server = self._access.server
         self.context = self._access.context
 
@@ -88,6 +89,11 @@ class KubeReader:
             if time.monotonic() > deadline:
                 raise ApiError(f"Kubernetes took over {_LIST_DEADLINE}s to {right}")
             query["continue"] = page.metadata.next_page
+
+    def watch(self, right: Right, query: Mapping[str, str], term: int, grace: float) -> Stream:
+        """The server is to end it after `term` seconds. If it is silent for longer, we do."""
+        options = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": str(term)}
+        return Stream(self._request(right, None, {**query, **options}), term + grace)
 
     def get(self, resource: Resource, name: str, namespace: str = "") -> bytes | None:
         try:
@@ -125,7 +131,7 @@ class KubeReader:
 
     def _request(
         self, right: Right, body: Mapping[str, object] | None, query: Mapping[str, str] | None
-    ) -> urllib3.BaseHTTPResponse:
+    ) -> urllib3.HTTPResponse:
         if not self._may_send(right):
             raise TypeError(f"a client that only reads cannot {right}")
         retries, patience = _MOST_RETRIES, float(_MOST_PATIENCE)
@@ -142,7 +148,7 @@ class KubeReader:
 
     def _send(
         self, right: Right, body: Mapping[str, object] | None, query: Mapping[str, str] | None
-    ) -> urllib3.BaseHTTPResponse:
+    ) -> urllib3.HTTPResponse:
         method = _METHODS.get(right.verb, "GET")
         target = f"{_path(right)}?{urlencode(query)}" if query else _path(right)
         headers = {"Accept": "application/json", "Accept-Encoding": "gzip"}
@@ -152,24 +158,24 @@ class KubeReader:
         data = None if body is None else msgspec.json.encode(body)
         asked_at = self.clock.uptime()
         try:
-            response: urllib3.BaseHTTPResponse = retrying_reads(
-                method, lambda: self._access.send(method, target, headers, data, self._timeout)
+            response = retrying_reads(
+                method,
+                lambda: self._access.send(method, target, headers, data, right.verb == "watch"),
             )
+            if response.status != 200:
+                _ = response.data  # Here, where a fault in reading a watch's refusal is caught.
         except (urllib3.exceptions.HTTPError, OSError) as error:
             fault = describe_fault(error, self._timeout)
             raise ApiError(f"Kubernetes: {fault}", was_sent=was_sent(error)) from None
-        except ValueError:
-            # Its message would quote the header, token and all.
-            raise ApiError(
-                "Kubernetes: the token is not valid in a header",
-                fix="remove any line break from it",
-            ) from None
+        except ValueError:  # Its message would quote the header.
+            problem = "kubernetes.kubeconfig: the user to act as is not valid in a header"
+            raise ApiError(problem, fix="remove any line break from it", was_sent=False) from None
         if response.status < 300 or response.status == 404:  # An error page may be a gateway's.
             self.clock.follow(response.headers.get("Date", ""), asked_at)
         return response
 
 
-def decode(data: bytes, shape: type[T]) -> T:
+def decode(data: bytes | msgspec.Raw, shape: type[T]) -> T:
     try:
         return msgspec.json.decode(data, type=shape)
     except (msgspec.DecodeError, ValueError, RecursionError) as error:
@@ -185,7 +191,7 @@ def _path(right: Right) -> str:
     return "".join(f"/{quote(part, safe='')}" for part in parts if part)
 
 
-def _retry_after(response: urllib3.BaseHTTPResponse) -> float:
+def _retry_after(response: urllib3.HTTPResponse) -> float:
     try:
         return urllib3.Retry().get_retry_after(response) or 1
     except (urllib3.exceptions.InvalidHeader, ValueError, OverflowError):

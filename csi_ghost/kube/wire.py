@@ -11,6 +11,7 @@ class _Wire(Struct, rename="camel", gc=False):
 
 class Name(_Wire):
     name: str
+    namespace: str = ""
     resource_version: str = ""
 
 
