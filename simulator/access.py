@@ -15,7 +15,7 @@ OPTIONAL_RIGHTS = frozenset(
 ADMINISTRATOR = (
     DETACHER
     | OPTIONAL_RIGHTS
-    | {"Datastore.Allocate", "Datastore.AllocateSpace", "VM.Config.Options"}
+    | {"Datastore.Allocate", "Datastore.AllocateSpace", "VM.Config.HWType", "VM.Config.Options"}
 )
 ROOT = "root@pam"
 
