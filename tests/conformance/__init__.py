@@ -1,0 +1,1 @@
+"""Checks what csi-ghost assumes of Proxmox against whatever answers at a URL."""
