@@ -119,12 +119,12 @@ def test_helm_3_14_still_hears_of_an_old_cluster():
         ("rules.yml", "groups: []"),
         ("rules.yml", "../../../../alerts/csi-ghost.rules.yml"),  # A symlink, as Windows has it.
         ("alertmanagerconfig.yml", None),
-        ("dashboards/occupancy.json", None),
+        ("dashboards", None),
     ],
 )
 def test_a_chart_that_lost_its_rules_routes_or_dashboards_does_not_render(tmp_path, name, text):
     chart = copy_without_symlinks(tmp_path)
-    (chart / "files" / name).unlink()
+    (chart / "files" / name).rename(tmp_path / "lost")
     if text:
         (chart / "files" / name).write_text(text)
     result = run(["helm", "template", chart, *flags([MINIMAL, *EVERYTHING])], expect=1)

@@ -35,11 +35,12 @@ SCHEDULING = [
 class Release:
     """The release csi-ghost, in a new namespace that enforces restricted pod security."""
 
-    def __init__(self, plane, namespace):
+    def __init__(self, plane, namespace, *, create=True):
         self.plane = plane
         self.namespace = namespace
         labels = {"pod-security.kubernetes.io/enforce": "restricted"}
-        plane.api.create(NAMESPACES, {"metadata": {"name": namespace, "labels": labels}})
+        if create:
+            plane.api.create(NAMESPACES, {"metadata": {"name": namespace, "labels": labels}})
 
     def run(self, *command):
         target = [f"--kubeconfig={self.plane.kubeconfig}", f"--namespace={self.namespace}"]

@@ -3,6 +3,7 @@
 import base64
 import re
 import ssl
+from contextlib import contextmanager
 
 import pytest
 import trustme
@@ -60,6 +61,16 @@ class LocalPod:
 
     def exec(self, *command):
         return run(command, env=self.env).stdout
+
+    @contextmanager
+    def told_of_a_ghost(self, node):
+        """Run the remediator, and call its webhook with the pod's own token."""
+        client = urllib3.PoolManager(retries=False, timeout=10)
+        with self.process():
+            eventually(lambda: probes_pass(self, client), "the remediator's probes pass")
+            token = self.path("/etc/csi-ghost/webhook/token").read_text()
+            assert notify(client, self.url("http", "/webhook"), token, node) == 202
+            yield self
 
     def url(self, scheme, path):
         return f"{scheme.lower()}://{self._address}{path}"
@@ -131,6 +142,14 @@ def issue_certificates(release):
     return urllib3.PoolManager(ssl_context=context, retries=False, timeout=10)
 
 
+def notify(client, url, token, node):
+    alert = {"status": "firing", "labels": {"alertname": "CsiGhostDisk", "k8s_node": node}}
+    payload = {"version": "4", "status": "firing", "alerts": [alert]}
+    return client.request(
+        "POST", url, json=payload, headers={"Authorization": f"Bearer {token}"}
+    ).status
+
+
 def probes_pass(pod, client):
     probes = [value["httpGet"] for key, value in pod.container.items() if key.endswith("Probe")]
     try:
@@ -160,7 +179,7 @@ def test_main_job_runs_with_the_charts_settings_and_accounts(site, release, tmp_
     workstation = {"KUBECONFIG": str(site.plane.kubeconfig)}
     assert "no ledger" in run(["ghostctl", "status"], env=workstation).stderr
     as_the_notes_say = run(["ghostctl", "status", "--namespace", "storage"], env=workstation)
-    assert "qm set" in as_the_notes_say.stdout
+    assert "detached" in as_the_notes_say.stdout
 
 
 def test_default_install_with_tls_passes_its_probes_and_holds_for_dry_run(site, release, tmp_path):
@@ -168,18 +187,7 @@ def test_default_install_with_tls_passes_its_probes_and_holds_for_dry_run(site, 
     install(release, *TLS, "remediator.settings.confirm_after=1s")
     exporter = LocalPod(release, "exporter", tmp_path)
     remediator = LocalPod(release, "remediator", tmp_path)
-
-    def notify(token):
-        alert = {
-            "status": "firing",
-            "labels": {"alertname": "CsiGhostDisk", "k8s_node": "worker-1"},
-        }
-        return client.request(
-            "POST",
-            remediator.url("https", "/webhook"),
-            json={"version": "4", "status": "firing", "alerts": [alert]},
-            headers={"Authorization": f"Bearer {token}"},
-        ).status
+    webhook = remediator.url("https", "/webhook")
 
     def dry_run_events():
         return site.api.items("/api/v1/events", fieldSelector="reason=GhostWouldDetach")
@@ -188,8 +196,9 @@ def test_default_install_with_tls_passes_its_probes_and_holds_for_dry_run(site, 
         eventually(lambda: probes_pass(exporter, client), "the exporter's probes pass")
         eventually(lambda: probes_pass(remediator, client), "the remediator's probes pass")
         (secret,) = release.objects("secrets")
-        assert notify("a-guess") == 401
-        assert notify(base64.b64decode(secret["data"]["token"]).decode()) == 202
+        token = base64.b64decode(secret["data"]["token"]).decode()
+        assert notify(client, webhook, "a-guess", "worker-1") == 401
+        assert notify(client, webhook, token, "worker-1") == 202
         eventually(dry_run_events, "an Event says what would be detached")
         eventually(lambda: "dry_run" in remediator.exec("ghostctl", "status"), "status shows why")
         remediator.exec("ghostctl", "pause", "--reason", "uninstalling")

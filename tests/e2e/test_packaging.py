@@ -94,6 +94,7 @@ def test_a_release_has_every_artifact_but_the_image_each_with_its_checksum(dist)
         "prometheusrule.yml",
         "alertmanager.yml",
         "alertmanagerconfig.yml",
+        "dashboard-node.json",
         "dashboard-occupancy.json",
         "dashboard-remediation.json",
     }
@@ -118,7 +119,7 @@ def test_the_released_chart_names_its_image_and_its_runbooks(dist):
         assert rule["annotations"]["runbook_url"] == f"{RUNBOOKS}#{name.lower()}"
         assert rule["annotations"] == as_files[name]["annotations"]
     run(["promtool", "check", "rules", dist / "csi-ghost.rules.yml"])
-    for name in ("occupancy", "remediation"):
+    for name in ("node", "occupancy", "remediation"):
         [text] = objects["ConfigMap", f"csi-ghost-{name}-dashboard"]["data"].values()
         assert RUNBOOKS in text
         assert json.loads(text) == json.loads((dist / f"dashboard-{name}.json").read_text())

@@ -2,7 +2,7 @@
 {{- if $dashboards.enabled }}
 {{- $local := "docs/runbooks.md" }}
 {{- $runbooks := $.Values.monitoring.prometheusRule.runbookUrl | default $local }}
-{{- range $path := list "files/dashboards/occupancy.json" "files/dashboards/remediation.json" }}
+{{- range $path, $_ := .Files.Glob "files/dashboards/*.json" }}
 {{- $name := printf "%s-%s" (include "csi-ghost.fullname" $) (base $path | trimSuffix ".json") }}
 ---
 apiVersion: v1
@@ -20,5 +20,7 @@ data:
   {{- /* The sidecar writes every dashboard into one folder, by key. */}}
   {{ $name }}.json: |
     {{- include "csi-ghost.file" (list $ $path) | replace (toJson $local) (toJson $runbooks) | trim | nindent 4 }}
+{{- else }}
+{{- fail "the chart's files/dashboards is missing or empty: get the chart again, with its files folder whole" }}
 {{- end }}
 {{- end }}
