@@ -1,152 +1,155 @@
-"""`make bench`: the floor, prometheus-pve-exporter and csi-ghost in one run, at each fleet size.
+"""`make bench`: csi-ghost beside its last release and prometheus-pve-exporter, in one run.
 
 A missed target is printed, and is no error: the figures depend on the machine.
 """
 
 import argparse
-import math
 import os
 import platform
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from statistics import median, quantiles
 
-from benchmarks.exporting import SCRAPERS, Load, MeasuredExporter, Steady
+from benchmarks import asking
+from benchmarks.exporting import SCRAPERS, MeasuredExporter
 from benchmarks.fleet import GHOSTS, WORKERS, Fleet, empty_fleet
 from benchmarks.remediating import ALERTS, MeasuredRemediator
-from benchmarks.verdicts import Verdict, print_table, print_verdicts
+from benchmarks.resting import Pair, at_rest
+from benchmarks.services import Exporter, Remediator
+from benchmarks.verdicts import Verdict, print_verdicts
 from benchmarks.vitals import peak_megabytes
-from benchmarks.yardsticks import PveExporter, timed
-from tests.e2e.stack.process import run
+from benchmarks.yardsticks import PveExporter, proxmox_floor, timed
+from tests import released
 
-_SCRAPED_AT = 100
-_MEGABYTES = {100: 110, 1000: 200}
-_STATUS_PERIOD = 120
-_CALLS_PER_CONNECTION = 100
-
-
-@dataclass(frozen=True)
-class Size:
-    ours: Steady
-    theirs: float
+_SMALL = 100
+_STARTED = time.monotonic()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.bench", description=__doc__)
-    parser.add_argument("--vms", type=int, nargs="+", default=[10, 100, 1000], metavar="N")
+    parser.add_argument("--vms", type=int, nargs="+", default=[100, 1000], metavar="N")
     parser.add_argument("--runs", type=int, default=3, help="per median (default: %(default)s)")
     flags = parser.parse_args()
-    if min(flags.vms) < GHOSTS or flags.runs < 1:
-        parser.error(f"it takes at least {GHOSTS} VMs and one run")
+    if min(flags.vms) <= GHOSTS or flags.runs < 1:
+        parser.error(f"it takes over {GHOSTS} VMs and at least one run")
 
-    sizes: dict[int, Size] = {}
     verdicts: list[Verdict] = []
+
+    def note(found: Iterator[Verdict]) -> None:
+        for verdict in found:
+            _say(f"{verdict.measure}: {verdict.figure}")
+            verdicts.append(verdict)
+
     with tempfile.TemporaryDirectory() as directory, empty_fleet(Path(directory)) as fleet:
+        old_tree = released.extract(tempfile.mkdtemp(dir=directory))  # type: ignore[no-untyped-call]
         for vms in sorted(set(flags.vms)):
-            _say(f"{vms} VMs: loading the API server")
+            _say(f"loading the API server with {vms} VMs")
             fleet.grow_to(vms)
-            _say(f"{vms} VMs: prometheus-pve-exporter")
-            with PveExporter(fleet) as rival:
-                theirs = median(timed(rival.collect) for _ in range(flags.runs))
-            _say(f"{vms} VMs: the exporter")
-            with MeasuredExporter(fleet) as exporter:
-                sizes[vms] = Size(exporter.steady(flags.runs), theirs)
-                verdicts += _refresh_verdicts(vms, sizes[vms])
-                if vms == _SCRAPED_AT:
-                    verdicts += _scrape_verdicts(vms, exporter)
-        verdicts += _growth_verdicts(sizes)
-        _say(f"{len(fleet)} VMs: the remediator")
-        verdicts += _remediator_verdicts(fleet, flags.runs)
-    verdicts.append(_help_verdict())
+            note(_services(fleet, old_tree, flags.runs))
+        note(_commands(fleet, flags.runs))
+        note(_live_remediator(fleet, flags.runs))
 
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
-    _print_sizes(sizes)
     print_verdicts(verdicts)
 
 
 def _say(progress: str) -> None:
-    print(progress, file=sys.stderr, flush=True)
-
-
-def _print_sizes(sizes: Mapping[int, Size]) -> None:
-    head = ("VMs", "Lists", "Floor", "csi-ghost (range)", "prometheus-pve-exporter", "Peak memory")
-    rows = [
-        (
-            f"{vms:,}",
-            f"{size.ours.list_bytes / 1e6:.1f} MB",
-            f"{size.ours.floor:.2f} s",
-            _spread([refresh.seconds for refresh in size.ours.refreshes]),
-            f"{size.theirs:.2f} s",
-            f"{size.ours.megabytes:.0f} MB",
-        )
-        for vms, size in sizes.items()
-    ]
-    print_table(head, rows)
+    print(f"{time.monotonic() - _STARTED:4.0f} s  {progress}", file=sys.stderr, flush=True)
 
 
 def _spread(seconds: Sequence[float]) -> str:
-    return f"{median(seconds):.2f} s ({min(seconds):.2f} to {max(seconds):.2f})"
+    return f"{median(seconds):.3f} s ({min(seconds):.3f} to {max(seconds):.3f})"
 
 
-def _refresh_verdicts(vms: int, size: Size) -> Iterator[Verdict]:
-    if vms not in _MEGABYTES:
-        return
-    ours, at = size.ours, f"{vms:,} VMs"
-    ratio, lead = ours.seconds / ours.floor, size.theirs / ours.seconds
-    yield Verdict(f"Refresh / floor, {at}", f"{ratio:.2f}", "at most 1.25", ratio <= 1.25)
-    yield Verdict(
-        f"prometheus-pve-exporter / refresh, {at}", f"{lead:.2f}", "at least 2", lead >= 2
-    )
-    used, limit = ours.megabytes, _MEGABYTES[vms]
-    yield Verdict(f"Exporter peak memory, {at}", f"{used:.0f} MB", f"{limit} MB", used <= limit)
+def _services(fleet: Fleet, old_tree: Path, runs: int) -> Iterator[Verdict]:
+    at = f"{len(fleet):,} VMs"
+    _say("prometheus-pve-exporter")
+    with PveExporter(fleet) as rival:
+        theirs = median(timed(rival.collect) for _ in range(runs if len(fleet) <= _SMALL else 1))
+    with fleet.heartbeats(), MeasuredExporter(fleet, "new") as exporter:
+        yield from _refresh(at, exporter, runs, theirs)
+        with Remediator(fleet, "new", dry_run=True) as remediator:
+            yield from _rest(at, Pair(exporter, remediator), old_tree)
+            yield from _memory(at, exporter, remediator)
+        if len(fleet) <= _SMALL:
+            latencies = exporter.scrapes_while_proxmox_hangs()
+            p99 = quantiles(latencies, n=100)[-1] * 1000
+            measure = f"Scrape p99, {SCRAPERS} scrapers, Proxmox hanging, {at}"
+            yield Verdict(measure, f"{p99:.0f} ms", "50 ms", p99 < 50)
 
-    loads = [refresh.load for refresh in ours.refreshes]
-    worst = max(loads, key=lambda load: load.calls)
-    yield _calls_verdict(f"Proxmox calls per refresh, {at}", vms, worst)
-    at_once = max(load.at_once for load in loads)
+
+def _refresh(at: str, exporter: MeasuredExporter, runs: int, theirs: float) -> Iterator[Verdict]:
+    seconds = exporter.refreshes(runs)
+    ours, floor = median(seconds), proxmox_floor(len(exporter.fleet))
+    figure = f"{ours / floor:.3f}: {_spread(seconds)} / {floor:.3f} s"
+    yield Verdict(f"Refresh / floor, {at}", figure, "at most 1.2", ours / floor <= 1.2)
+    lead = theirs / ours
+    measure = f"prometheus-pve-exporter / refresh, {at}"
+    yield Verdict(measure, f"{lead:.2f}: {theirs:.2f} s", "at least 2.8", lead >= 2.8)
+    at_once = exporter.proxmox.peak_concurrency
     yield Verdict(f"Proxmox calls at once, {at}", str(at_once), "3", at_once <= WORKERS)
-    opened = max(load.connections for load in loads)
-    # Proxmox closes a connection that was idle for 5 s, or that has served its share.
-    needed = WORKERS + worst.calls // _CALLS_PER_CONNECTION
-    yield Verdict(f"Connections per refresh, {at}", str(opened), str(needed), opened <= needed)
 
 
-def _calls_verdict(measure: str, vms: int, load: Load) -> Verdict:
-    """Each VM with a finding is read a second time, and timers may add one status."""
-    allowed = 1 + vms + GHOSTS + math.ceil(vms * load.after / _STATUS_PERIOD) + 1
-    figure = (
-        f"{load.calls}: {load.listings} listing, {load.configs} configs, {load.statuses} statuses"
+def _rest(at: str, pair: Pair, old_tree: Path) -> Iterator[Verdict]:
+    fleet = pair.exporter.fleet
+    with ExitStack() as running:
+        old_pair = Pair(
+            running.enter_context(Exporter(fleet, "old", old_tree)),
+            running.enter_context(Remediator(fleet, "old", old_tree, dry_run=True)),
+        )
+        if "csi_ghost_refresh_progress" in old_pair.exporter.metrics():
+            raise RuntimeError(f"this tree's code ran in place of {released.RELEASED}'s")
+        new, old = at_rest([pair, old_pair])
+    share = new.api_bytes / old.api_bytes
+    figure = f"{share:.2%}: {new.api_bytes / 1e6:.2f} of {old.api_bytes / 1e6:.1f} MB a minute"
+    against = f"against {released.RELEASED}, {at}"
+    yield Verdict(f"API server bytes at rest {against}", figure, "at most 2%", share <= 0.02)
+    figure = f"{new.proxmox_calls:,.0f} and {old.proxmox_calls:,.0f} a minute"
+    is_met = new.proxmox_calls <= old.proxmox_calls
+    yield Verdict(f"Proxmox calls at rest {against}", figure, "no more", is_met)
+
+
+def _memory(at: str, exporter: MeasuredExporter, remediator: Remediator) -> Iterator[Verdict]:
+    limit = 110 if len(exporter.fleet) <= _SMALL else 200
+    relay, before = remediator.relay, remediator.relay.bytes
+    relay.cut()
+    peaks = {"Exporter": exporter.peak_megabytes()}
+    # A list has well over a kilobyte for each VM, even compressed.
+    enough = before + 1000 * len(exporter.fleet)
+    remediator.wait_until(lambda: relay.bytes > enough, "the remediator lists again", timeout=120)
+    looks = len(remediator.proxmox.requests(path="/201/status"))
+    remediator.wait_until(
+        lambda: remediator.proxmox.requests(path="/201/status")[looks:], "it looks again", 120
     )
-    return Verdict(measure, figure, str(allowed), load.calls <= allowed)
+    peaks["Remediator"] = peak_megabytes(remediator.pid)
+    for service, used in peaks.items():
+        figure = f"{used:.0f} MB"
+        yield Verdict(f"{service} peak memory, {at}", figure, f"{limit} MB", used <= limit)
 
 
-def _scrape_verdicts(vms: int, exporter: MeasuredExporter) -> Iterator[Verdict]:
-    crowd = f"{vms} VMs, {SCRAPERS} scrapers"
-    yield _calls_verdict(f"Proxmox calls per refresh, {crowd}", vms, exporter.load_under_scrapers())
-    latencies = exporter.scrapes_while_proxmox_hangs()
-    p99 = quantiles(latencies, n=100)[-1] * 1000
-    figure = f"{p99:.0f} ms, of {len(latencies):,} scrapes"
-    yield Verdict(f"Scrape p99, {crowd}, Proxmox hanging", figure, "50 ms", p99 < 50)
+def _commands(fleet: Fleet, runs: int) -> Iterator[Verdict]:
+    scan, explains = asking.scan(fleet), asking.explains(fleet, runs)
+    share = median(explains) / scan
+    figure = f"{share:.2f}: {_spread(explains)} / {scan:.2f} s"
+    yield Verdict(f"`explain` / `scan`, {len(fleet):,} VMs", figure, "under 1/3", share < 1 / 3)
+    seconds = asking.helps()
+    yield Verdict("`ghostctl --help`", _spread(seconds), "0.3 s", median(seconds) <= 0.3)
 
 
-def _growth_verdicts(sizes: Mapping[int, Size]) -> Iterator[Verdict]:
-    if {100, 1000} <= sizes.keys():
-        growth = sizes[1000].ours.seconds / sizes[100].ours.seconds
-        yield Verdict("Refresh, 1,000 VMs / 100 VMs", f"{growth:.1f}", "at most 11", growth <= 11)
-
-
-def _remediator_verdicts(fleet: Fleet, runs: int) -> Iterator[Verdict]:
-    with MeasuredRemediator(fleet) as remediator:
+def _live_remediator(fleet: Fleet, runs: int) -> Iterator[Verdict]:
+    with MeasuredRemediator(fleet, "live", dry_run=False) as remediator:
         detaches = remediator.detaches()
         webhook = remediator.webhook(runs)
-        _say(f"the remediator's peak memory was {peak_megabytes(remediator.pid):.0f} MB")
+        used = peak_megabytes(remediator.pid)
     if harm := fleet.world.harm():
         raise RuntimeError(f"the remediator did harm: {harm}")
 
     at, seconds = f"{len(fleet):,} VMs", [detach.seconds for detach in detaches]
+    yield Verdict(f"Live remediator peak memory, {at}", f"{used:.0f} MB", "200 MB", used <= 200)
     yield Verdict(f"Fence to read-back, {at}", _spread(seconds), "2 s", median(seconds) <= 2)
     read = max(detach.vms_read for detach in detaches)
     figure = f"{read}, in {max(detach.proxmox_calls for detach in detaches)} Proxmox calls"
@@ -155,11 +158,6 @@ def _remediator_verdicts(fleet: Fleet, runs: int) -> Iterator[Verdict]:
     yield Verdict(f"Webhook, {ALERTS:,} alerts", _spread(webhook.seconds), "1 s", is_quick)
     writes = webhook.ledger_writes / runs
     yield Verdict("Ledger writes per webhook", f"{writes:g}", "1", writes == 1)
-
-
-def _help_verdict() -> Verdict:
-    seconds = [timed(lambda: run(["ghostctl", "--help"])) for _ in range(9)]
-    return Verdict("`ghostctl --help`", _spread(seconds), "0.3 s", median(seconds) <= 0.3)
 
 
 if __name__ == "__main__":

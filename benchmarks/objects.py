@@ -6,6 +6,7 @@ A list costs what its bytes cost, so lean objects would understate time and memo
 import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import UTC, datetime
 
 from simulator import ATTACHER_FINALIZER, DRIVER, Node, Volume, World
 from simulator.store import merge
@@ -73,9 +74,12 @@ def volume_manifest(world: World, volume: Volume) -> Manifest:
     )
 
 
+def heartbeat() -> Json:
+    return {"status": {"conditions": _conditions(f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}")}}
+
+
 def _node_details(node: Node) -> Json:
     resources = {"cpu": "4", "ephemeral-storage": "40Gi", "memory": "16Gi", "pods": "110"}
-    states = dict.fromkeys(("MemoryPressure", "DiskPressure", "PIDPressure"), "False")
     return {
         "metadata": {
             "labels": {"kubernetes.io/arch": "amd64", "kubernetes.io/os": "linux"},
@@ -85,19 +89,24 @@ def _node_details(node: Node) -> Json:
             "capacity": resources,
             "allocatable": resources,
             "addresses": [{"type": "Hostname", "address": node.name}],
-            "conditions": [_condition(*state) for state in (states | {"Ready": "True"}).items()],
+            "conditions": _conditions(_THEN),
             "images": [_image(f"example.com/team/app-{number}") for number in range(_IMAGES)],
         },
     }
 
 
-def _condition(kind: str, status: str) -> Json:
+def _conditions(at: str) -> list[Json]:
+    states = dict.fromkeys(("MemoryPressure", "DiskPressure", "PIDPressure"), "False")
+    return [_condition(*state, at) for state in (states | {"Ready": "True"}).items()]
+
+
+def _condition(kind: str, status: str, at: str) -> Json:
     return {
         "type": kind,
         "status": status,
         "reason": f"KubeletReports{kind}",
         "message": f"kubelet is posting {kind} status",
-        "lastHeartbeatTime": _THEN,
+        "lastHeartbeatTime": at,
         "lastTransitionTime": _THEN,
     }
 

@@ -1,19 +1,18 @@
 """Measures a live remediator process: whole detaches, and a very large notification."""
 
 import json
-import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import cycle, islice
 
 from benchmarks.alerts import notification
-from benchmarks.fleet import LATENCY, NAMESPACE, Fleet
+from benchmarks.fleet import LATENCY
+from benchmarks.services import Remediator
 from benchmarks.yardsticks import timed
 from simulator import Disk
 from tests.e2e.stack.kube_api import Json, namespaced
 from tests.e2e.stack.monitoring import labels_of
-from tests.e2e.stack.services import Remediator
 
 ALERTS = 1000
 
@@ -34,25 +33,18 @@ class Webhook:
 
 
 class MeasuredRemediator(Remediator):
-    def __init__(self, fleet: Fleet) -> None:
-        self._fleet = fleet
-        self._token = secrets.token_hex()
-        token_file = fleet.directory / "webhook-token"
-        token_file.write_text(self._token)
-        live = {"dry_run": False, "confirm_after": "1s", "webhook_token_file": str(token_file)}
-        super().__init__(fleet.directory, [fleet.config("remediator", remediator=live)])
-
     def detaches(self) -> list[Detach]:
         """Have it detach the fleet's ghosts."""
-        ghosts, since = self._fleet.ghosts, self._version("leases")
-        self._fleet.proxmox.clear_log()
-        self._post(notification(map(labels_of, ghosts)))
+        self.wait_until(lambda: self.answers("/-/ready"), "it is ready", timeout=120)
+        ghosts, since = self.fleet.ghosts, self._version("leases")
+        self.proxmox.clear_log()
+        self.notify(map(labels_of, ghosts))
         self.wait_until(lambda: not any(g.present for g in ghosts), "the ghosts go", timeout=240)
         self.wait_until(lambda: self.value("csi_ghost_requests") == 0, "it is idle", timeout=60)
         # The Lease is taken just before the fence goes up, and renewed just before the PUT.
         writes = [lease["spec"] for lease in self._writes("leases", since)]
         held = [datetime.fromisoformat(w["renewTime"]) for w in writes if w.get("holderIdentity")]
-        puts = self._fleet.proxmox.requests("PUT")
+        puts = self.proxmox.requests("PUT")
         return [
             self._detach([at.timestamp() for at in held if at.timestamp() < put.time][-2], put.time)
             for put in puts
@@ -60,19 +52,19 @@ class MeasuredRemediator(Remediator):
 
     def webhook(self, runs: int) -> Webhook:
         """The alerts name live disks all over the fleet, so there is nothing to detach."""
-        nodes = islice(cycle(self._fleet.world.nodes.values()), ALERTS)
+        nodes = islice(cycle(self.fleet.world.nodes.values()), ALERTS)
         disks = [Disk(node, next(iter(node.mounts)), "scsi1") for node in nodes]
         body = notification(
             labels_of(disk) | {"volume": f"{disk.volid}-{n}"} for n, disk in enumerate(disks)
         )
         since = self._version("configmaps")
         # Or the remediator would retire these requests, which is a write of its own.
-        with self._fleet.proxmox.hang(path="/pending$"):
+        with self.proxmox.hang(path="/pending$"):
             seconds = [timed(lambda: self._post(body)) for _ in range(runs)]
             return Webhook(seconds, len(self._writes("configmaps", since)))
 
     def _detach(self, began: float, sent: float) -> Detach:
-        calls = self._fleet.proxmox.requests()
+        calls = self.proxmox.requests()
         read_back = next(call for call in calls if call.time > sent)
         during = [call for call in calls if began <= call.time <= read_back.time]
         vms = {
@@ -81,18 +73,16 @@ class MeasuredRemediator(Remediator):
         return Detach(read_back.time + LATENCY - began, len(during), len(vms))
 
     def _post(self, body: bytes) -> None:
-        headers = {"Authorization": f"Bearer {self._token}"}
-        response = self.request("POST", "/webhook", body=body, headers=headers)
-        if response.status != 202:
-            raise RuntimeError(f"the webhook answered {response.status}: {response.data!r}")
+        if not self.accepts(body):
+            raise RuntimeError(f"the webhook refused the alerts\n{self.log_tail()}")
 
     def _version(self, resource: str) -> str:
         return str(
-            self._fleet.api.get(namespaced(NAMESPACE, resource))["metadata"]["resourceVersion"]
+            self.fleet.api.get(namespaced(self.namespace, resource))["metadata"]["resourceVersion"]
         )
 
     def _writes(self, resource: str, since: str) -> list[Json]:
         """Each state that was written after that version, replayed by a watch."""
-        path = f"{namespaced(NAMESPACE, resource)}?watch=1&timeoutSeconds=1&resourceVersion={since}"
-        events = b"".join(self._fleet.stream(path)).splitlines()
+        path = f"{namespaced(self.namespace, resource)}?watch=1&timeoutSeconds=1&resourceVersion={since}"
+        events = b"".join(self.fleet.stream(path)).splitlines()
         return [json.loads(event)["object"] for event in events]

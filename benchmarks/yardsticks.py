@@ -2,18 +2,14 @@
 
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 
 import urllib3
 
 from benchmarks.fleet import LATENCY, WORKERS, Fleet
 from simulator import AUDITOR
-from tests.e2e.stack.kube_api import ATTACHMENTS, CSI_NODES, NODES, VOLUMES
 from tests.e2e.stack.monitoring import write_yaml
 from tests.e2e.stack.process import STACK
 from tests.e2e.stack.server import Server
-
-_LISTS = (VOLUMES, ATTACHMENTS, NODES, CSI_NODES)
 
 
 def timed(action: Callable[[], object]) -> float:
@@ -24,12 +20,6 @@ def timed(action: Callable[[], object]) -> float:
 
 def proxmox_floor(vms: int) -> float:
     return (vms / WORKERS + 1) * LATENCY
-
-
-def download_lists(fleet: Fleet) -> int:
-    """The quickest way, so the floor is as low as can be: unpaged, all at once. Returns bytes."""
-    with ThreadPoolExecutor(len(_LISTS)) as pool:
-        return sum(pool.map(lambda path: sum(map(len, fleet.stream(path))), _LISTS))
 
 
 class PveExporter(Server):
