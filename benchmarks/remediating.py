@@ -83,6 +83,7 @@ class MeasuredRemediator(Remediator):
 
     def _writes(self, resource: str, since: str) -> list[Json]:
         """Each state that was written after that version, replayed by a watch."""
-        path = f"{namespaced(self.namespace, resource)}?watch=1&timeoutSeconds=1&resourceVersion={since}"
+        query = f"watch=1&timeoutSeconds=1&resourceVersion={since}"
+        path = f"{namespaced(self.namespace, resource)}?{query}"
         events = b"".join(self.fleet.stream(path)).splitlines()
         return [json.loads(event)["object"] for event in events]
