@@ -1,21 +1,125 @@
 """Catches a name that points nowhere, since silence would look like "all is well"."""
 
 import difflib
+import re
+from collections.abc import Collection, Iterable
+from contextlib import closing
 
-from csi_ghost.kube.api import Kube
+from msgspec.structs import replace
+
+from csi_ghost._advice import Advisor, Context
+from csi_ghost._reading import Reader
+from csi_ghost._records.ledger import Ledger
+from csi_ghost._records.reading import read_records
+from csi_ghost.clock import SystemClock
+from csi_ghost.errors import ApiError, SettingsError, Unknown, or_unknown
+from csi_ghost.kube._reader import KubeReader
 from csi_ghost.kube.objects import Cluster
+from csi_ghost.kube.reading import read_nodes
+from csi_ghost.mapping import Hints
 from csi_ghost.permissions import LEDGER_NAME
+from csi_ghost.proxmox.vms import VmId
+from csi_ghost.report import Report
+from csi_ghost.settings import Settings
 from ghostctl.terminal import warn
-from remediator.ledger import Ledger
-from remediator.store import LedgerStore
+
+_VM_ID = re.compile(r"(?:([^/]+)/)?([0-9]{1,9})")
+
+
+def did_you_mean(name: str, names: Iterable[str]) -> str | None:
+    """`namespace/name` is also near whatever its last part is near."""
+    names = sorted(set(names))
+    close = difflib.get_close_matches(name, names, n=3)
+    if not close:
+        parts = {full.rpartition("/")[2]: full for full in names}
+        close = [parts[n] for n in difflib.get_close_matches(name.rpartition("/")[2], parts, n=3)]
+    if not close:
+        return None
+    others = f" Also near: {', '.join(close[1:])}" if close[1:] else ""
+    return f"did you mean {close[0]}?{others}"
+
+
+def no_such_node(name: str, nodes: Collection[str]) -> str:
+    hint = did_you_mean(name, nodes) or "see `kubectl get nodes`"
+    return f"there is no node {name}; {hint}"
 
 
 def unknown_node(name: str, cluster: Cluster) -> str | None:
     if name in cluster.nodes or name in cluster.attachments:
         return None
-    close = difflib.get_close_matches(name, cluster.nodes, n=1)
-    hint = f"did you mean {close[0]}?" if close else "see `kubectl get nodes`"
-    return f"--node: there is no node {name}; {hint}"
+    return f"--node: {no_such_node(name, cluster.nodes)}"
+
+
+def vms_called(name: str, vms: Iterable[VmId]) -> list[VmId]:
+    """Those that `201` or `region/201` may mean."""
+    if not (match := _VM_ID.fullmatch(name)):
+        return []
+    return sorted(vm for vm in vms if vm.vmid == int(match[2]) and match[1] in (None, vm.region))
+
+
+def resolve_node(settings: Settings, name: str) -> str:
+    """A VM's id becomes its node's name. Proxmox is asked only if the Nodes do not tell."""
+    with closing(KubeReader(settings.kubernetes)) as kube:
+        nodes = read_nodes(kube)
+    if name in nodes:
+        return name
+    if not _VM_ID.fullmatch(name):
+        raise SettingsError(no_such_node(name, nodes))
+    hints = {node.name: Hints.of(node) for node in nodes.values()}
+    claims = {node: [VmId(h.region, vmid) for vmid in h.vmids] for node, h in hints.items()}
+    for cluster in settings.clusters:
+        claims |= {node: [VmId(cluster.region, vmid)] for node, vmid in cluster.nodes.items()}
+    found = [node for node, vms in claims.items() if node in nodes and vms_called(name, vms)]
+    if found or not settings.clusters:
+        return _only_node(name, found)
+    with Reader(settings, SystemClock()) as reader:
+        report = reader.refresh(with_statuses=False)
+    if report.unread and not vms_called(name, report.node_vms):
+        raise ApiError(f"cannot tell which node VM {name} is: {report.unread[0]}")
+    return node_in(report, name)
+
+
+def node_in(report: Report, name: str) -> str:
+    """Like `resolve_node`, from what has been read. An outage leaves the name as it is."""
+    cluster, node_vms = report.snapshot.cluster, report.node_vms
+    if not isinstance(cluster, Cluster) or not (problem := unknown_node(name, cluster)):
+        return name
+    if not _VM_ID.fullmatch(name):
+        raise SettingsError(problem)
+    return _only_node(name, [node_vms[vm] for vm in vms_called(name, node_vms)])
+
+
+def _only_node(vmid: str, nodes: Collection[str]) -> str:
+    if not nodes:
+        raise SettingsError(f"no node is known to be VM {vmid}", fix="give the node's name")
+    if len(nodes) > 1:
+        both = " and ".join(sorted(nodes))
+        raise SettingsError(f"VM {vmid} may be {both}", fix="give the node's name")
+    return next(iter(nodes))
+
+
+def narrowed(report: Report, node: str) -> Report:
+    snapshot = report.snapshot
+    if own := [vm for vm, name in report.node_vms.items() if name == node]:
+        # Its VM is known, so what failed elsewhere has no bearing on it.
+        snapshot = replace(
+            snapshot,
+            regions={vm.region: snapshot.regions[vm.region] for vm in own},
+            vms={vm: snapshot.vms[vm] for vm in own},
+        )
+    return replace(
+        report,
+        snapshot=snapshot,
+        vms=[vm for vm in report.vms if vm.node.name == node],
+        blind=[vm for vm in report.blind if vm.node == node],
+        findings=[finding for finding in report.findings if finding.node == node],
+    )
+
+
+def advisor_for(report: Report, settings: Settings, kube: KubeReader) -> Advisor:
+    """The ledger keeps advice from repeating what has failed. Without it, advice is still safe."""
+    records = or_unknown(read_records, kube) if report.findings else None
+    return Advisor(report, Context.of(settings, None if isinstance(records, Unknown) else records))
 
 
 def no_ledger(namespace: str) -> str:
@@ -25,11 +129,11 @@ def no_ledger(namespace: str) -> str:
     )
 
 
-def read_ledger_or_warn(kube: Kube) -> Ledger:
-    ledger = LedgerStore(kube).find()
-    if ledger is None:
+def read_ledger_or_warn(kube: KubeReader) -> Ledger:
+    records = read_records(kube)
+    if records is None:
         warn(no_ledger(kube.namespace))
-    return ledger or Ledger()
+    return records.ledger if records else Ledger()
 
 
 def unknown_volume(name: str) -> str:

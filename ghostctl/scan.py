@@ -1,64 +1,77 @@
 """`ghostctl scan`."""
 
-from msgspec.structs import replace
-
-from csi_ghost.clock import SystemClock
-from csi_ghost.errors import SettingsError
-from csi_ghost.findings import ADVICE, Finding
-from csi_ghost.kube.objects import Cluster
-from csi_ghost.observer import Observer
+from csi_ghost._advice import Advisor
+from csi_ghost._reading import Reader
+from csi_ghost.clock import SystemClock, rfc3339
+from csi_ghost.durations import format_duration
 from csi_ghost.report import BlindVm, Report
 from csi_ghost.settings import Settings
 from csi_ghost.slotmap import SlotMap, Use, slot_maps
 from ghostctl.exits import Exit
-from ghostctl.lookup import unknown_node
+from ghostctl.lookup import advisor_for, narrowed, node_in
 from ghostctl.terminal import Terminal
-from ghostctl.views import show_findings, show_slots, show_verdict
+from ghostctl.views import finding_json, show_findings, show_slots, show_verdict
 
 
-def run(settings: Settings, node: str | None, *, as_json: bool) -> Exit:
-    with Observer(settings, SystemClock()) as observer:
-        report = observer.refresh()
-    is_storm, terminal = report.is_storm, Terminal()
-    if node:
-        report = _narrowed(report, node)
-    if as_json:
-        terminal.json({**_as_json(report), "storm": is_storm})
-    else:
-        show_slots(terminal, report)
-        show_findings(terminal, report)
-        show_verdict(terminal, report, is_storm=is_storm)
+def run(settings: Settings, node: str | None, *, as_json: bool, watch: bool = False) -> Exit:
+    clock, terminal = SystemClock(), Terminal()
+    with Reader(settings, clock, watch=watch) as reader:
+
+        def scan() -> tuple[Report, Advisor]:
+            nonlocal node
+            report = reader.refresh()
+            advisor = advisor_for(report, settings, reader.kube)
+            if node and not is_known:
+                node = node_in(report, node)
+            return (narrowed(report, node) if node else report), advisor
+
+        is_known = False
+        report, advisor = scan()
+        _show(terminal, report, advisor, as_json=as_json)
+        try:
+            while watch and not terminal.console.quiet:
+                is_known = is_known or not report.outage
+                shown, interval = _gist(report), settings.exporter.refresh_interval
+                if not as_json and terminal.console.is_terminal:
+                    read_at, pace = rfc3339(report.snapshot.taken_at), format_duration(interval)
+                    terminal.line((f"Read at {read_at}; again every {pace}. Ctrl-C ends.", "dim"))
+                clock.sleep(interval)
+                report, advisor = scan()
+                if not as_json and terminal.console.is_terminal:
+                    terminal.console.clear()
+                elif _gist(report) == shown:
+                    continue
+                elif not as_json:
+                    terminal.heading(f"--- {rfc3339(report.snapshot.taken_at)}")
+                _show(terminal, report, advisor, as_json=as_json)
+        except KeyboardInterrupt:
+            return Exit.INTERRUPTED
     if report.unread:
         return Exit.UNREADABLE
     return Exit.TROUBLE if report.findings else Exit.OK
 
 
-def _narrowed(report: Report, node: str) -> Report:
-    snapshot = report.snapshot
-    if isinstance(snapshot.cluster, Cluster) and (problem := unknown_node(node, snapshot.cluster)):
-        raise SettingsError(problem)
-    if own := [vm for vm, name in report.node_vms.items() if name == node]:
-        # Its VM is known, so what failed elsewhere has no bearing on it.
-        snapshot = replace(
-            snapshot,
-            regions={vm.region: snapshot.regions[vm.region] for vm in own},
-            vms={vm: snapshot.vms[vm] for vm in own},
-        )
-    return Report(
-        snapshot,
-        [vm for vm in report.vms if vm.node.name == node],
-        [vm for vm in report.blind if vm.node == node],
-        [finding for finding in report.findings if finding.node == node],
+def _gist(report: Report) -> object:
+    """What counts as a change. An age that grows does not."""
+    findings = [(finding.subject, finding.cause, finding.pods) for finding in report.findings]
+    return findings, report.unread, [slot_map.cells for slot_map in slot_maps(report)]
+
+
+def _show(terminal: Terminal, report: Report, advisor: Advisor, *, as_json: bool) -> None:
+    if not as_json:
+        show_slots(terminal, report)
+        show_findings(terminal, report, advisor)
+        show_verdict(terminal, report, is_storm=advisor.sees_storm)
+        return
+    terminal.json(
+        {
+            "complete": not report.unread,
+            "unread": report.unread,
+            "vms": [*map(_judged_vm, slot_maps(report)), *map(_blind_vm, report.blind)],
+            "findings": [finding_json(f, advisor.advise(f)) for f in report.findings],
+            "storm": advisor.sees_storm,
+        }
     )
-
-
-def _as_json(report: Report) -> dict[str, object]:
-    return {
-        "complete": not report.unread,
-        "unread": report.unread,
-        "vms": [*map(_judged_vm, slot_maps(report)), *map(_blind_vm, report.blind)],
-        "findings": [_finding(finding) for finding in report.findings],
-    }
 
 
 def _judged_vm(slot_map: SlotMap) -> dict[str, object]:
@@ -81,7 +94,7 @@ def _judged_vm(slot_map: SlotMap) -> dict[str, object]:
         "slots": [
             {"slot": str(cell.slot), "use": cell.use.name.lower(), "volume": cell.file or None}
             for cell in slot_map.cells
-            if cell.use is not Use.FREE
+            if cell.use not in (Use.FREE, Use.RESERVED)
         ],
     }
 
@@ -89,20 +102,3 @@ def _judged_vm(slot_map: SlotMap) -> dict[str, object]:
 def _blind_vm(vm: BlindVm) -> dict[str, object]:
     labels = {"pve_cluster": vm.region or None, "vmid": vm.vmid, "k8s_node": vm.node}
     return {**labels, "up": False, "cause": vm.cause}
-
-
-def _finding(finding: Finding) -> dict[str, object]:
-    vm, claim = finding.vm, finding.claim
-    return {
-        "kind": finding.kind,
-        "pve_cluster": vm.region if vm else None,
-        "vmid": vm.vmid if vm else None,
-        "k8s_node": finding.node,
-        "slot": None if finding.slot is None else str(finding.slot),
-        "volume": str(finding.volume) if finding.volume else None,
-        "pv": finding.pv,
-        "claim_namespace": claim.namespace if claim else None,
-        "claim": claim.name if claim else None,
-        "detail": finding.detail,
-        "advice": ADVICE[finding.kind],
-    }

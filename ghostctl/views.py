@@ -1,6 +1,10 @@
-"""A report on the terminal: the slot map, the findings and the verdict."""
+"""A report on the terminal and as JSON: the slot map, the findings, their cures and the verdict."""
 
-from csi_ghost.findings import ADVICE, STORM_WARNING, Kind
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from csi_ghost._advice import Advice, Advisor
+from csi_ghost.findings import STORM_WARNING, Finding, Kind
 from csi_ghost.report import Report
 from csi_ghost.slotmap import Use, slot_maps
 from csi_ghost.text import counted
@@ -14,18 +18,26 @@ _STYLES = {
     Use.CHANGING: "yellow",
     Use.OTHER: "blue",
     Use.FREE: "dim",
+    Use.DAMAGED: "bold red",
+    Use.QUARANTINED: "bold yellow",
+    Use.RESERVED: "dim",
 }
+_KIND_STYLES = {Kind.GHOST: _STYLES[Use.GHOST], Kind.QUARANTINED_SLOT: _STYLES[Use.QUARANTINED]}
 _MARGIN = 7
+_NAMES_SHOWN = 5
+
+
+def some(names: Sequence[str]) -> str:
+    more = len(names) - _NAMES_SHOWN
+    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
 
 
 def show_slots(terminal: Terminal, report: Report) -> None:
     maps = slot_maps(report)
-    is_wide = terminal.console.width >= 72
-    width = 2 if is_wide else 1
+    width = 2 if terminal.console.width >= 72 else 1
     if maps:
-        keys = [((use.symbol, _STYLES[use]), f" {use.meaning}  ") for use in Use]
-        for row in [keys] if is_wide else [keys[:3], keys[3:]]:
-            terminal.line(*(part for key in row for part in key))
+        drawn = {cell.use for slot_map in maps for cell in slot_map.cells}
+        _show_legend(terminal, [use for use in Use if use in drawn])
         ruler = "".join(str(number).ljust(5 * width) for number in range(0, len(SLOTS), 5))
         terminal.line()
         terminal.line((f"  scsi {ruler.rstrip()}", "dim"))
@@ -42,17 +54,65 @@ def show_slots(terminal: Terminal, report: Report) -> None:
         terminal.paragraph(f"Unknown: {blind.cause}", _MARGIN, "yellow")
 
 
-def show_findings(terminal: Terminal, report: Report) -> None:
+def _show_legend(terminal: Terminal, uses: Iterable[Use]) -> None:
+    row: list[tuple[str, str]] = []
+    for use in uses:
+        key = [(use.symbol, _STYLES[use]), (f" {use.meaning}  ", "")]
+        if sum(len(text) for text, _ in row + key) > terminal.console.width:
+            terminal.line(*row)
+            row = []
+        row += key
+    terminal.line(*row)
+
+
+def show_findings(terminal: Terminal, report: Report, advisor: Advisor | None = None) -> None:
+    """Findings that have the same cure stand together, above it."""
+    advisor = advisor or Advisor(report)
+    told: dict[Advice, Kind] = {}
     for kind, findings in report.findings_by_kind().items():
-        use = Use.GHOST if kind is Kind.GHOST else Use.PROBLEM
-        terminal.heading(f"{kind} ({len(findings)})", _STYLES[use])
+        show_kind(terminal, kind, len(findings))
+        by_advice = defaultdict(list)
         for finding in findings:
-            claim = f", claim {finding.claim}" if finding.claim else ""
-            terminal.paragraph(f"{finding.place}{claim}", 2, "bold")
-            if finding.volume:
-                terminal.paragraph(str(finding.volume), 4, "dim")
-            terminal.paragraph(finding.detail, 4)
-        terminal.paragraph(ADVICE[kind], 8, "cyan", label="  Next:")
+            by_advice[advisor.advise(finding)].append(finding)
+        for number, (advice, alike) in enumerate(by_advice.items()):
+            if number:
+                terminal.line()
+            for finding in alike:
+                show_finding(terminal, finding)
+            if told.setdefault(advice, kind) is kind:
+                show_advice(terminal, advice, advisor)
+            else:
+                terminal.paragraph(f"As for {told[advice]}, above.", 8, "cyan", label="  Next:")
+
+
+def show_kind(terminal: Terminal, kind: Kind, count: int) -> None:
+    terminal.heading(f"{kind} ({count})", _KIND_STYLES.get(kind, _STYLES[Use.PROBLEM]))
+
+
+def show_finding(terminal: Terminal, finding: Finding) -> None:
+    claim = f", claim {finding.claim}" if finding.claim else ""
+    terminal.paragraph(f"{finding.place}{claim}", 2, "bold")
+    if finding.volume:
+        terminal.paragraph(str(finding.volume), 4, "dim")
+    if finding.attachment:
+        terminal.paragraph(finding.attachment, 4, "dim")
+    terminal.paragraph(finding.detail, 4)
+    if finding.pods:
+        terminal.paragraph(f"{'Pods' if finding.pods[1:] else 'Pod'}: {some(finding.pods)}", 4)
+
+
+def show_advice(terminal: Terminal, advice: Advice, advisor: Advisor) -> None:
+    terminal.paragraph(advice.text, 8, "cyan", label="  Next:")
+    for number, step in enumerate(advice.steps, 1):
+        label = f"{number}.".rjust(7) if advice.steps[1:] else ""
+        if step.needs_person:
+            terminal.paragraph(f"YOUR CALL: {step.note}", 8, "bold yellow", label=label)
+        else:
+            terminal.paragraph(step.note, 8, label=label)
+        for command in step.commands:
+            terminal.line(" " * 10, (command, "bold"))
+    if hint := advisor.action_hint(advice):
+        terminal.paragraph(hint, 8, "dim")
 
 
 def show_verdict(terminal: Terminal, report: Report, *, is_storm: bool) -> None:
@@ -71,3 +131,35 @@ def show_verdict(terminal: Terminal, report: Report, *, is_storm: bool) -> None:
         terminal.heading(f"No findings on {vms}.", "bold green")
     if is_storm:
         terminal.paragraph(STORM_WARNING, style="bold red")
+
+
+def finding_json(finding: Finding, advice: Advice) -> dict[str, object]:
+    vm, claim = finding.vm, finding.claim
+    return {
+        "kind": finding.kind,
+        "pve_cluster": vm.region if vm else None,
+        "vmid": vm.vmid if vm else None,
+        "k8s_node": finding.node,
+        "slot": None if finding.slot is None else str(finding.slot),
+        "volume": str(finding.volume) if finding.volume else None,
+        "pv": finding.pv,
+        "claim_namespace": claim.namespace if claim else None,
+        "claim": claim.name if claim else None,
+        "detail": finding.detail,
+        "cause": finding.cause or None,
+        "pods": list(finding.pods),
+        "attachment": finding.attachment,
+        **advice_json(advice),
+    }
+
+
+def advice_json(advice: Advice) -> dict[str, object]:
+    return {
+        "advice": advice.text,
+        "action": advice.action,
+        "commands": advice.commands,
+        "steps": [
+            {"note": step.note, "commands": step.commands, "needs_person": step.needs_person}
+            for step in advice.steps
+        ],
+    }

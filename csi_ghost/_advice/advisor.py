@@ -32,6 +32,11 @@ _ANYWHERE: Mapping[Kind, Callable[[Case], Advice]] = {
     Kind.UNMAPPED_NODE: attachments.unmapped_node,
     Kind.STALE_FENCE: attachments.stale_fence,
 }
+_GAINS = {
+    "reattach": "does this by itself",
+    "quarantine": "keeps the driver out of the slot meanwhile",
+    "limit": "keeps new volumes off this node meanwhile",
+}
 
 
 class Advisor:
@@ -42,9 +47,10 @@ class Advisor:
         by_node = defaultdict(list)
         for finding in report.findings:
             by_node[finding.node].append(finding)
-        self.is_storm = report.is_storm or self.context.remembers_storm(report.snapshot.taken_at)
+        self.sees_storm = report.is_storm
+        is_storm = self.sees_storm or self.context.remembers_storm(report.snapshot.taken_at)
         vms = {vm.vm.id: vm for vm in report.vms}
-        self._scene = Scene(report, self.context, self.is_storm, dict(vms.items()), dict(by_node))
+        self._scene = Scene(report, self.context, is_storm, dict(vms.items()), dict(by_node))
 
     def advise(self, finding: Finding) -> Advice:
         case = Case(finding, self._scene)
@@ -52,10 +58,19 @@ class Advisor:
             return _ANYWHERE[finding.kind](case)
         return _ON_A_VM[finding.kind](case, self._scene.vms[finding.vm])
 
-    def advise_on_vm(self, vm: NodeVm) -> Advice | None:
-        """What keeps this VM from taking any disk, which need not be a finding yet."""
+    def advise_on_vm(self, vm: NodeVm, *, unplugs: bool = False) -> Advice | None:
+        """What keeps this VM from taking or giving up any disk, which need not be a finding yet."""
         finding = Finding(Kind.STUCK_ATTACHING, "", vm.vm.id, vm.node.name)
-        return obstacles.obstacle(Case(finding, self._scene), vm, unplugs=False)
+        return obstacles.obstacle(Case(finding, self._scene), vm, unplugs=unplugs)
+
+    def action_hint(self, advice: Advice) -> str | None:
+        """How an action of ours would help, unless that is among the steps already."""
+        action = advice.action
+        is_step = any(f"--action {action}" in command for command in advice.commands)
+        if action not in _GAINS or is_step or self._scene.is_storm:
+            return None
+        line = self.context.ghostctl("reconcile", "--action", action)
+        return f"csi-ghost's {action} action {_GAINS[action]}. To see what it would do: {line}"
 
     def plan(self, findings: Iterable[Finding]) -> list[tuple[Finding, Advice]]:
         """What to do now. A fix outdates the rest of its node's advice, so each node gets one."""

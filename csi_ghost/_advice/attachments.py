@@ -8,6 +8,7 @@ from csi_ghost.findings import Cause, Kind
 from csi_ghost.report import NodeVm
 
 _WEDGED = ("got timeout", "still busy in guest", "unable to connect to VM", "duplicate property")
+_NO_FINALIZERS = '{"metadata":{"finalizers":null}}'
 _LIST_VMS = "pvesh get /cluster/resources --type vm"
 
 
@@ -18,7 +19,7 @@ def in_use_without_attachment(case: Case, vm: NodeVm) -> Advice:
         return node_down(case)
     if case.pods is None or case.pods:
         return controller_behind(
-            case,
+            case.context,
             "Do not detach it: it may be mounted. kube-controller-manager makes a new "
             "VolumeAttachment, and the driver adopts the disk where it is.",
         )
@@ -103,9 +104,6 @@ def unresolved_attachment(case: Case) -> Advice:
     )
 
 
-_NO_FINALIZERS = '{"metadata":{"finalizers":null}}'
-
-
 def _node_gone(case: Case) -> Advice:
     for other in case.scene.findings.get(None, ()):
         if other.kind is Kind.STRANDED and other.volume == case.finding.volume:
@@ -131,7 +129,8 @@ def _wait_for_dead_node(case: Case) -> Step:
 
 def stranded(case: Case) -> Advice:
     vm, slot = case.finding.vm, case.finding.slot
-    assert vm is not None and slot is not None
+    assert vm is not None
+    assert slot is not None
     machine = case.machine(vm)
     save = look(f"{machine.on_host}, see what this VM is:", machine.qm("pending"))
     text = (

@@ -120,11 +120,15 @@ class Case(Struct, frozen=True):
         return self.drain(), restart, *(() if vm.node.is_cordoned else (self.uncordon(),))
 
     def delete_pods(self, pods: Sequence[Pod]) -> Step:
-        note = "Delete the pod; its controller makes a new one:"
-        if bare := [f"{pod.namespace}/{pod.name}" for pod in pods if not pod.owner]:
-            note = f"Delete the pod. No controller owns {', '.join(bare)}, so save it first:"
-        kubectl = self.context.kubectl
-        return do(note, *(kubectl("delete", "pod", pod.name, "-n", pod.namespace) for pod in pods))
+        kubectl, commands = self.context.kubectl, []
+        for pod in pods:
+            which = "pod", pod.name, "-n", pod.namespace
+            delete, file = kubectl("delete", *which), shlex.quote(f"{pod.name}.yaml")
+            save = f"{kubectl('get', *which, '-o', 'yaml')} > {file}"
+            commands.append(delete if pod.owner else f"{save} && {delete}")
+        if all(pod.owner for pod in pods):
+            return do("Delete the pod. Its controller makes a new one:", *commands)
+        return do("Delete the pod. With no controller, it is yours to create again:", *commands)
 
     def wait_for_detach(self, note: str, *attachments: str) -> Step:
         """Longer than the attacher's back-off, and than the controller's wait for a dead node."""

@@ -28,7 +28,9 @@ def lost_disk(case: Case, vm: NodeVm) -> Advice:
     if finding.cause in (Cause.ABSENT, Cause.QUARANTINED) and (cure := freeing_a_slot(case, vm)):
         return cure
     if case.pods is not None and not case.pods:
-        return controller_behind(case, "No pod here wants it, so Kubernetes should detach it.")
+        return controller_behind(
+            case.context, "No pod here wants it, so Kubernetes should detach it."
+        )
 
     # The driver takes the lowest free slot, however often it has failed there.
     leaks = [

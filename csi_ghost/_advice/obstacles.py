@@ -1,6 +1,7 @@
 """What must be put right before any disk of a VM can be plugged or unplugged."""
 
 from csi_ghost._advice.case import Case
+from csi_ghost._advice.context import Context
 from csi_ghost._advice.steps import Advice, decide, do, look
 from csi_ghost.findings import STORM_WARNING
 from csi_ghost.report import NodeVm
@@ -91,12 +92,12 @@ def node_down(case: Case) -> Advice:
     )
 
 
-def controller_behind(case: Case, text: str) -> Advice:
+def controller_behind(context: Context, text: str) -> Advice:
     lease = "get", "lease", "kube-controller-manager", "-n", "kube-system", "-o", "yaml"
     return Advice(
         text,
         (
-            look("Its `renewTime` should be seconds old:", case.context.kubectl(*lease)),
+            look("Its `renewTime` should be seconds old:", context.kubectl(*lease)),
             decide("If this is still so in two minutes, restart kube-controller-manager."),
         ),
     )

@@ -32,7 +32,8 @@ def ghost(case: Case, vm: NodeVm) -> Advice:
         return node_down(case)
     if case.pods:
         return controller_behind(
-            case, "Do not detach it: a pod here wants it, and Kubernetes should be attaching it."
+            case.context,
+            "Do not detach it: a pod here wants it, and Kubernetes should be attaching it.",
         )
     if use := _sign_of_use(case, vm, entry):
         return _by_hand(case, vm, entry, use)

@@ -1,0 +1,85 @@
+"""What a region's storages hold, and how far that can be believed.
+
+Proxmox answers 200 and leaves out each storage and each volume that the token may not see. So a
+volume counts as absent only where the token's rights show that it would have been listed.
+"""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import cache
+from urllib.parse import quote
+
+from msgspec import Struct
+
+from csi_ghost.errors import Unknown, or_unknown
+from csi_ghost.permissions import DETACH, STORAGE_AUDIT, missing_privilege
+from csi_ghost.proxmox._reader import ProxmoxReader
+from csi_ghost.volumes import VolumeId
+
+_SEES_ALL = "Datastore.Allocate"
+
+
+class _Store(Struct):
+    storage: str
+    node: str
+    shared: bool = False
+    status: str = ""
+    content: str = "images"
+
+
+class Image(Struct, frozen=True):
+    volid: str
+    vmid: int | None = None
+    size: int | None = None
+    ctime: float | None = None
+
+
+class Listing(Struct, frozen=True):
+    """One storage as one host has it. `host` is empty if the storage is shared."""
+
+    storage: str
+    host: str
+    images: Mapping[VolumeId, Image] | Unknown
+
+    def __str__(self) -> str:
+        return f"storage {self.storage}" + (f" on {self.host}" if self.host else "")
+
+
+class Storages:
+    def __init__(self, proxmox: ProxmoxReader) -> None:
+        self._proxmox = proxmox
+        self._privileges = cache(lambda path: proxmox.privileges(path).get(path, frozenset()))
+
+    def listings(self) -> Iterator[Listing]:
+        stores: dict[tuple[str, str], _Store] = {}
+        rows = self._proxmox.get("cluster/resources", list[_Store], type="storage")
+        # Any host that has a shared storage available can list it.
+        for row in sorted(rows, key=lambda row: row.status != "available"):
+            if "images" in row.content.split(","):
+                stores.setdefault((row.storage, "" if row.shared else row.node), row)
+        for (name, host), store in sorted(stores.items()):
+            yield Listing(name, host, or_unknown(self._images, store))
+
+    def hidden_storages(self) -> str | None:
+        """Why some storage may have been left out, if one may."""
+        if STORAGE_AUDIT in self._privileges("/storage"):
+            return None
+        return missing_privilege(STORAGE_AUDIT, self._proxmox.identity)
+
+    def hidden_volumes(self, storage: str, owners: Collection[int]) -> str | None:
+        """Why the volumes of these VM ids may have been left out of its listing, if they may."""
+        granted = self._privileges(f"/storage/{storage}")
+        if _SEES_ALL in granted:
+            return None
+        if STORAGE_AUDIT not in granted:
+            return missing_privilege(STORAGE_AUDIT, self._proxmox.identity)
+        if hidden := [o for o in sorted(owners) if DETACH not in self._privileges(f"/vms/{o}")]:
+            refusal = missing_privilege(DETACH, self._proxmox.identity)
+            return f"Proxmox hides the volumes of VM id {hidden[0]}; {refusal}"
+        return None
+
+    def _images(self, store: _Store) -> dict[VolumeId, Image]:
+        host, name = quote(store.node, safe=""), quote(store.storage, safe="")
+        rows: Iterable[Image] = self._proxmox.get(
+            f"nodes/{host}/storage/{name}/content", list[Image], content="images"
+        )
+        return {volume: row for row in rows if (volume := VolumeId.parse(row.volid))}
