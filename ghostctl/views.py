@@ -112,7 +112,8 @@ def show_advice(terminal: Terminal, advice: Advice, advisor: Advisor) -> None:
         for command in step.commands:
             terminal.line(" " * 10, (command, "bold"))
     if hint := advisor.action_hint(advice):
-        terminal.paragraph(hint, 8, "dim")
+        terminal.paragraph(hint.note, 8, "dim", label="  Also:")
+        terminal.line(" " * 10, (hint.commands[0], "dim"))
 
 
 def show_verdict(terminal: Terminal, report: Report, *, is_storm: bool) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from csi_ghost._advice import attachments, disks, obstacles, slots
 from csi_ghost._advice.case import Case, Scene
 from csi_ghost._advice.context import Context
-from csi_ghost._advice.steps import Advice
+from csi_ghost._advice.steps import Advice, Step, look
 from csi_ghost.findings import Finding, Kind
 from csi_ghost.report import NodeVm, Report
 
@@ -63,14 +63,14 @@ class Advisor:
         finding = Finding(Kind.STUCK_ATTACHING, "", vm.vm.id, vm.node.name)
         return obstacles.obstacle(Case(finding, self._scene), vm, unplugs=unplugs)
 
-    def action_hint(self, advice: Advice) -> str | None:
+    def action_hint(self, advice: Advice) -> Step | None:
         """How an action of ours would help, unless that is among the steps already."""
         action = advice.action
         is_step = any(f"--action {action}" in command for command in advice.commands)
         if action not in _GAINS or is_step or self._scene.is_storm:
             return None
         line = self.context.ghostctl("reconcile", "--action", action)
-        return f"csi-ghost's {action} action {_GAINS[action]}. To see what it would do: {line}"
+        return look(f"csi-ghost's {action} action {_GAINS[action]}. See what it would do:", line)
 
     def plan(self, findings: Iterable[Finding]) -> list[tuple[Finding, Advice]]:
         """What to do now. A fix outdates the rest of its node's advice, so each node gets one."""

@@ -112,7 +112,7 @@ def _as_json(node: str, verdict: Verdict, fixes: Sequence[Advice]) -> dict[str, 
 def _show(
     terminal: Terminal, node: str, verdict: Verdict, fixes: Sequence[Advice], advisor: Advisor
 ) -> None:
-    groups = defaultdict(list)
+    groups: dict[tuple[bool | None, str | None, tuple[str, ...]], list[str]] = defaultdict(list)
     for outcome in sorted(verdict.outcomes, key=lambda outcome: outcome.fits is not True):
         reasons = tuple(f"{some(nodes)}: {why}" for why, nodes in outcome.objections.items())
         groups[outcome.fits, outcome.node, reasons] += map(str, outcome.load.tenants)

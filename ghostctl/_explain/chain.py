@@ -70,7 +70,7 @@ def follow(
     claim = str(pv.claim) if pv and pv.claim else None
     links.append(Link("claim", State.OK, claim) if claim else Link("claim", State.NONE, "none"))
     if pv:
-        links.append(Link("PV", State.OK, f"{pv.name}, on disk {volume}"))
+        links.append(Link("PV", State.OK, f"{pv.name}, whose disk is {volume}"))
     else:
         links.append(Link("PV", State.NONE, f"none names disk {volume}"))
     if node is None:
@@ -109,7 +109,7 @@ def _attachment_link(
     if va is None:
         return Link("attachment", State.BROKEN if is_wanted else State.NONE, f"none on {node}")
     if va.is_settled:
-        return Link("attachment", State.OK, f"{va.name} says attached, in {va.slot or 'no slot'}")
+        return Link("attachment", State.OK, f"attached, in {va.slot or 'no slot'}: {va.name}")
     doing = "attaching" if va.deleted_at is None else "detaching"
     detail = (
         f"{va.name} has been {doing} for {format_duration(now - (va.deleted_at or va.created_at))}"

@@ -11,6 +11,7 @@ from csi_ghost.report import Report
 from ghostctl._can_drain.scheduling import CORDONED
 from ghostctl._can_drain.verdict import Verdict
 from ghostctl._explain.chain import Chain, State
+from ghostctl.views import some
 
 
 def for_chains(chains: Sequence[Chain], report: Report, advisor: Advisor) -> list[Advice]:
@@ -97,7 +98,7 @@ def _for_rival(va: Attachment, report: Report, advisor: Advisor) -> Advice:
         )
     on_node = f"--field-selector=spec.nodeName={va.node}"
     return Advice(
-        f"A disk serves one node at a time, and {' and '.join(users) or 'a pod'} on {va.node} has it.",
+        f"A disk serves one node at a time, and {some(users) or 'a pod'} on {va.node} has it.",
         (
             look("See that node's pods:", kubectl("get", "pods", "-A", on_node)),
             decide("Stop one of the two. A Deployment with a disk needs `strategy: Recreate`."),

@@ -48,10 +48,10 @@ def run(settings: Settings, *, as_json: bool) -> Exit:
     orphans = sorted(search.orphans, key=lambda o: (order.index(o.kind), o.region, o.volume))
     if as_json:
         rows = [_as_json(orphan, holders, now) for orphan in orphans]
-        unread = {"complete": not search.unread, "unread": search.unread}
+        unread = {"complete": not search.unread, "unread": search.unread, "commands": search.grants}
         Terminal().json({**unread, "orphans": rows, "warning": _WARNING})
     else:
-        _show(Terminal(), orphans, holders, search.unread, now)
+        _show(Terminal(), orphans, holders, search, now)
     if search.unread:
         return Exit.UNREADABLE
     return Exit.TROUBLE if orphans else Exit.OK
@@ -81,8 +81,9 @@ def _as_json(orphan: Orphan, holders: Holders, now: float) -> dict[str, object]:
 
 
 def _show(
-    terminal: Terminal, orphans: Sequence[Orphan], holders: Holders, unread: list[str], now: float
+    terminal: Terminal, orphans: Sequence[Orphan], holders: Holders, search: Search, now: float
 ) -> None:
+    unread = search.unread
     for kind, meaning in _MEANINGS.items():
         if alike := [orphan for orphan in orphans if orphan.kind == kind]:
             terminal.heading(f"{kind} ({len(alike)})", "bold red")
@@ -94,6 +95,11 @@ def _show(
                 terminal.paragraph(f"It is in {place}, and may be mounted.", 4, "yellow")
     if unread:
         terminal.unread(unread)
+    if search.grants:
+        note = "Use a token that may see more, such as the driver's. Or, as root on a Proxmox host:"
+        terminal.paragraph(note, 8, "cyan", label="  Next:")
+        for line in search.grants:
+            terminal.line(" " * 10, (line, "bold"))
     if orphans:
         size = sum(orphan.size or 0 for orphan in orphans)
         count = ("At least " if unread else "") + counted(len(orphans), "orphan")

@@ -61,6 +61,7 @@ class Search:
     def __init__(self, settings: Settings, kube: KubeReader) -> None:
         self.orphans: list[Orphan] = []
         self.unread: list[str] = []
+        self.grants: list[str] = []
         self._settings = settings
         self._kube = kube
         self._sizes: dict[tuple[str, VolumeId], int | None] = {}
@@ -113,7 +114,7 @@ class Search:
             with closing(ProxmoxReader(cluster)) as proxmox:
                 storages = Storages(proxmox)
                 if hidden := storages.hidden_storages():
-                    causes[f"Proxmox may have left storages out; {hidden}"] = True
+                    causes[f"{hidden} on /storage, so storages may be hidden"] = True
                 for listing in storages.listings():
                     ids = owners.get(listing.storage, {_DEFAULT_OWNER})
                     if isinstance(listing.images, Unknown):
@@ -122,6 +123,7 @@ class Search:
                         causes[hidden] = True
                         listing = Listing(listing.storage, listing.host, Unknown(hidden))
                     listings.append(listing)
+                self.grants += [line for lines in storages.grants.values() for line in lines]
         except ApiError as error:
             causes[str(error)] = True
             listings = []

@@ -11,7 +11,7 @@ from urllib.parse import quote
 from msgspec import Struct
 
 from csi_ghost.errors import Unknown, or_unknown
-from csi_ghost.permissions import DETACH, STORAGE_AUDIT, missing_privilege
+from csi_ghost.permissions import DETACH, STORAGE_AUDIT, pveum_lines
 from csi_ghost.proxmox._reader import ProxmoxReader
 from csi_ghost.volumes import VolumeId
 
@@ -47,6 +47,8 @@ class Listing(Struct, frozen=True):
 class Storages:
     def __init__(self, proxmox: ProxmoxReader) -> None:
         self._proxmox = proxmox
+        # The lines that grant whatever was found missing.
+        self.grants: dict[str, list[str]] = {}
         self._privileges = cache(lambda path: proxmox.privileges(path).get(path, frozenset()))
 
     def listings(self) -> Iterator[Listing]:
@@ -63,7 +65,7 @@ class Storages:
         """Why some storage may have been left out, if one may."""
         if STORAGE_AUDIT in self._privileges("/storage"):
             return None
-        return missing_privilege(STORAGE_AUDIT, self._proxmox.identity)
+        return self._lacks(STORAGE_AUDIT)
 
     def hidden_volumes(self, storage: str, owners: Collection[int]) -> str | None:
         """Why the volumes of these VM ids may have been left out of its listing, if they may."""
@@ -71,11 +73,14 @@ class Storages:
         if _SEES_ALL in granted:
             return None
         if STORAGE_AUDIT not in granted:
-            return missing_privilege(STORAGE_AUDIT, self._proxmox.identity)
+            return self._lacks(STORAGE_AUDIT)
         if hidden := [o for o in sorted(owners) if DETACH not in self._privileges(f"/vms/{o}")]:
-            refusal = missing_privilege(DETACH, self._proxmox.identity)
-            return f"Proxmox hides the volumes of VM id {hidden[0]}; {refusal}"
+            return f"{self._lacks(DETACH)} on /vms/{hidden[0]}, so that id's volumes are hidden"
         return None
+
+    def _lacks(self, privilege: str) -> str:
+        self.grants[privilege] = pveum_lines(privilege, self._proxmox.identity)
+        return f"{self._proxmox.identity} lacks {privilege}"
 
     def _images(self, store: _Store) -> dict[VolumeId, Image]:
         host, name = quote(store.node, safe=""), quote(store.storage, safe="")
