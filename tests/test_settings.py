@@ -61,6 +61,11 @@ SAME_MEANING = {
     "BOM": "\ufeff" + FULL,
     "CRLF": FULL.replace("\n", "\r\n"),
     "UTF-16": FULL.encode("utf-16"),
+    "UTF-16, big-endian, CRLF": ("\ufeff" + FULL.replace("\n", "\r\n")).encode("utf-16-be"),
+    "JSON with tabs as UTF-16": json.dumps(yaml.safe_load(FULL), indent="\t").encode("utf-16"),
+    "JSON with tabs everywhere": "\t"
+    + json.dumps(yaml.safe_load(FULL), separators=("\t,\t", ":\t")),
+    "lines of tabs": FULL.replace("\n", "\n\t \t\n\t# a note\n"),
     "JSON": json.dumps(yaml.safe_load(FULL)),
     "JSON with tabs": json.dumps(yaml.safe_load(FULL), indent="\t"),
     "trailing tabs": FULL.replace("\n", "\t\n"),
@@ -133,6 +138,13 @@ REFUSED = [
     (CLUSTER.replace("secret: ", "secret: *"), "not valid YAML"),
     (CLUSTER.replace("secret: ", "secret: !"), "token_secret: starts with !"),
     (f"clusters: [{{token_secret:{SECRET}}}]", "token_secret...: unknown key"),
+    (f"{CLUSTER}    ca_fiel: x", "clusters[0].ca_fiel: unknown key; did you mean ca_file?"),
+    (CLUSTER.replace("token_id", "tokenID"), "did you mean token_id?"),
+    (f"{CLUSTER}remediatr: {{ignore: {{nodes: a}}}}", "did you mean remediator?"),
+    (f"{CLUSTER}    ignore: {{nodes: a}}", "clusters[0].ignore: unknown key"),
+    (f"{FULL}  colour: red", "remediator.colour: unknown key"),
+    (f"{FULL}  actions: [detach, reatach]", "actions[1]: must be one of detach, reattach"),
+    (FULL.replace("  dry_run", "\tdry_run"), "look for a tab"),
     (f"{SECRET}: x", "(a key): unknown key"),
     (SECRET, "must be a section"),
     (f"{CLUSTER}---\n{CLUSTER}", "several YAML documents"),
@@ -167,6 +179,45 @@ def test_a_damaged_file_never_crashes_leaks_or_goes_live(load):
     assert False not in results
     assert not any("5ec2e7" in result for result in results if result is not True)
     assert 50 < results.count(True) < 1000
+
+
+@pytest.mark.parametrize(
+    ("extra", "key"),
+    [
+        (f"    token: {SECRET}\n", "line 6: clusters[0].token"),
+        ("    name: homelab\n", "line 6: clusters[0].name"),
+        ("logVerbosityLevel: 5\n", "line 6: logVerbosityLevel"),
+    ],
+)
+@pytest.mark.parametrize("login", [CLUSTER, CLUSTER.replace("token_id", "token_id_file")])
+def test_a_key_that_the_driver_skips_is_a_warning(load, login, extra, key):
+    settings = load(login + extra)
+    [warning] = settings.warnings
+    assert (f"{key}: unknown key, skipped" in warning, SECRET in warning) == (True, False)
+    assert settings.clusters == load(login).clusters
+
+
+def test_a_slip_in_a_section_s_name_is_refused_though_another_layer_has_that_section(load):
+    assert "did you mean remediator?" in refusal(load, FULL, "remediatr: {dry_run: true}")
+
+
+def test_an_error_carries_its_fix_as_a_field(load):
+    with pytest.raises(SettingsError) as error:
+        load(f"{FULL}  dry_run: true")
+    assert (error.value.problem.endswith("appears twice"), error.value.fix) == (True, "keep one")
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("", ("detach",)),
+        ("[]", ()),
+        ("limit", ("limit",)),
+        ("[Limit, detach]", ("detach", "limit")),
+    ],
+)
+def test_only_the_listed_actions_are_allowed(load, typed, meant):
+    assert load(f"{FULL}  actions: {typed}").remediator.actions == meant
 
 
 def test_values_are_kept_as_typed(load):

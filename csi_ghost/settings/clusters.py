@@ -16,7 +16,7 @@ def read_clusters(value: Value) -> tuple[ClusterSettings, ...]:
     for item in value.items():
         cluster = _cluster(item)
         if any(cluster.region == other.region for other in clusters):
-            raise item.entries()["region"].error("is used twice; give each cluster its own")
+            raise item.entries()["region"].error("is used twice", "give each cluster its own")
         if any(cluster.nodes.keys() & other.nodes.keys() for other in clusters):
             raise item.entries()["nodes"].error("names a node that another cluster names too")
         clusters.append(cluster)
@@ -41,7 +41,7 @@ def _url(value: Value) -> str:
     if url.scheme != "https":
         raise value.error("must start with https://, or the token would travel in the clear")
     if "@" in url.netloc:
-        raise value.error("must not hold a login; use token_id and token_secret")
+        raise value.error("must not hold a login", "use token_id and token_secret")
     host = url.hostname or ""
     if port == 0 or not (re.fullmatch(r"[\w.:-]+", host) and re.fullmatch(r"[\w./~-]*", url.path)):
         raise value.error("must look like https://pve.example.com:8006")

@@ -4,7 +4,7 @@ YAML's own typing is left out, as it would turn a password `0123` into 83 and a 
 into false.
 """
 
-import codecs
+import json
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,38 +36,55 @@ def read_document(path: Path) -> Value:
 
 
 def _decode(data: bytes, name: str) -> str:
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
+        return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError:
-        raise SettingsError(f"{name}: is not UTF-8 text; save it as UTF-8") from None
-    if stray := re.search(r"(?m)^[ \w-]*:?[ ]*\u00a0", text):
-        line = text.count("\n", 0, stray.end()) + 1
-        raise SettingsError(f"{name}, line {line}: has a non-breaking space; type a plain one")
-    if text.lstrip().startswith("{"):
-        return text.replace("\t", " ")  # JSON may be indented with tabs, and YAML may not.
-    return re.sub(r"[ \t]+(?=\r?$)", "", text, flags=re.MULTILINE) if "\t" in text else text
+        raise SettingsError(f"{name}: is not UTF-8 text", fix="save it as UTF-8") from None
+
+
+class _Loader(yaml.SafeLoader):
+    """YAML forbids tabs only as the indentation of a block. PyYAML forbids them between tokens."""
+
+    def scan_to_next_token(self) -> None:
+        while True:
+            super().scan_to_next_token()
+            blanks = 0
+            while self.peek(blanks) in " \t":
+                blanks += 1
+            if not blanks or not (self.flow_level or self.peek(blanks) in "\0\r\n#{"):
+                return
+            self.forward(blanks)
 
 
 def _compose(text: str, name: str) -> yaml.Node | None:
+    if stray := re.search(r"(?m)^[ \w-]*+:?[ ]*+\u00a0", text):
+        line = text.count("\n", 0, stray.end()) + 1
+        raise SettingsError(
+            f"{name}, line {line}: has a non-breaking space", fix="type a plain one"
+        )
     # PyYAML's messages quote the offending text, which may be a secret. Only its position is used.
     try:
         roots: list[yaml.Node] = [
-            root for root in yaml.compose_all(text, yaml.SafeLoader) if root.tag != _NULL
+            root for root in yaml.compose_all(text, _Loader) if root.tag != _NULL
         ]
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         where = f"{name}, line {mark.line + 1}, column {mark.column + 1}" if mark else name
         raise SettingsError(
-            f"{where}: not valid YAML; here or just above, look for a tab, uneven indentation, "
-            "a missing colon, or a value that needs quotes"
+            f"{where}: not valid YAML",
+            fix="here or just above, look for a tab, uneven indentation, "
+            "a missing colon, or a value that needs quotes",
         ) from None
     except (yaml.YAMLError, ValueError):
-        raise SettingsError(f"{name}: holds control characters; save it as UTF-8 text") from None
+        raise SettingsError(
+            f"{name}: holds control characters", fix="save it as UTF-8 text"
+        ) from None
     except RecursionError:
         raise SettingsError(f"{name}: is nested too deeply to be a config file") from None
     if len(roots) > 1:
-        raise SettingsError(f"{name}: holds several YAML documents; remove the --- between them")
+        raise SettingsError(
+            f"{name}: holds several YAML documents", fix="remove the --- between them"
+        )
     return roots[0] if roots else None
 
 
@@ -105,7 +122,7 @@ class _Walk:
             dotted = f"{parent}.{_safe_to_show(key)}".removeprefix(".")
             value = self.value(value_node, dotted, depth + 1, at=key_node)
             if key in own:
-                raise value.error("appears twice; keep one")
+                raise value.error("appears twice", "keep one")
             own[key] = value
         return inherited | own
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from csi_ghost.settings._foreign import ForeignKeys
 from csi_ghost.settings.clusters import read_clusters, secret_file
 from csi_ghost.settings.document import read_document
 from csi_ghost.settings.environment import read_environment
@@ -34,8 +35,9 @@ def load_settings(
     """Later files win over earlier ones, files over the environment, and the flags over all."""
     listed = environ.get("CSI_GHOST_CONFIG", "").split(os.pathsep)
     root = read_environment(environ)
+    foreign = ForeignKeys(_TOP_KEYS, [key for keys in SECTION_KEYS.values() for key in keys])
     for path in files or [Path(name) for name in listed if name]:
-        root = root.overlaid(read_document(path))
+        root = root.overlaid(foreign.removed_from(read_document(path)))
     given = {"namespace": namespace, "kubeconfig": kubeconfig or None, "context": context or None}
     flags = {key: Value(str(v), f"--{key}", "") for key, v in given.items() if v is not None}
     if flags:
@@ -44,7 +46,8 @@ def load_settings(
     fields.pop("features", None)
     again = [("-c", str(path)) for path in files]
     again += [(flag.key, flag.verbatim()) for flag in flags.values()]
-    return Settings(**fields, flags=tuple(word for pair in again for word in pair))
+    words = tuple(word for pair in again for word in pair)
+    return Settings(**fields, warnings=tuple(foreign.warnings), flags=words)
 
 
 def _namespace(value: Value) -> str:

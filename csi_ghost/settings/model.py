@@ -26,7 +26,7 @@ class Secret:
             raise SettingsError(f"{self.key}: that file must be UTF-8 text") from None
         text = text.removeprefix("\ufeff").strip()
         if not text:
-            raise SettingsError(f"{self.key}: is empty; put the token in it")
+            raise SettingsError(f"{self.key}: is empty", fix="put the token in it")
         if not (text.isascii() and text.isprintable()):
             raise SettingsError(f"{self.key}: must be the token alone, on one line, in ASCII")
         return text

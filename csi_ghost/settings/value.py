@@ -26,8 +26,9 @@ class Value:
     origin: str
     directory: Path = Path()
 
-    def error(self, problem: str) -> SettingsError:
-        return SettingsError(": ".join(part for part in (self.origin, self.key, problem) if part))
+    def error(self, problem: str, fix: str = "") -> SettingsError:
+        parts = (self.origin, self.key, problem)
+        return SettingsError(": ".join(part for part in parts if part), fix=fix)
 
     def overlaid(self, other: "Value") -> "Value":
         """Merge sections key by key. Anything else that `other` sets replaces ours."""
@@ -63,8 +64,10 @@ class Value:
         return [item for item in items if item.content is not None]
 
     def verbatim(self) -> str:
+        if self.content is None:
+            raise self.error("has no value")
         if not isinstance(self.content, str):
-            raise self.error("must be a single value; put it in quotes if it has [ or {")
+            raise self.error("must be a single value", "put it in quotes if it has [ or {")
         return self.content
 
     def text(self) -> str:
@@ -72,7 +75,7 @@ class Value:
 
     def name(self) -> str:
         if not re.fullmatch(r"[^\s,;]+", self.text()) or not self.text().isprintable():
-            raise self.error("must be one name, with no spaces or commas; write a list as [a, b]")
+            raise self.error("must be one name, with no spaces or commas", "write a list as [a, b]")
         return self.text()
 
     def names(self) -> frozenset[str]:
