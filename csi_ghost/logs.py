@@ -2,8 +2,11 @@
 
 import logging
 import sys
-from collections.abc import Collection
-from contextlib import suppress
+import threading
+import time
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 
 import structlog
 from structlog.typing import EventDict, Processor
@@ -17,6 +20,7 @@ LEVELS = {
     "error": logging.ERROR,
 }
 FORMATS = ("logfmt", "json")
+_LINES_A_MINUTE = 30
 
 log: structlog.typing.FilteringBoundLogger = structlog.get_logger()
 
@@ -31,6 +35,7 @@ def configure_logs(level: str, log_format: str) -> None:
     )
     structlog.configure(
         processors=[
+            _throttled,
             structlog.processors.add_log_level,
             structlog.processors.TimeStamper("iso", key="time"),
             structlog.processors.format_exc_info,
@@ -61,6 +66,41 @@ def _as_text(_logger: object, _method: str, event: EventDict) -> EventDict:
         for key, value in event.items()
         if value is not None
     }
+
+
+class Throttle:
+    """Bounds what clients can make us log. The next line says how many like it were dropped."""
+
+    def __init__(self) -> None:
+        self._minutes: dict[str, tuple[float, int]] = {}  # by event: its start, and the lines in it
+        self._mutex = threading.Lock()
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        token = _throttle.set(self)
+        try:
+            yield
+        finally:
+            _throttle.reset(token)
+
+    def admit(self, event: EventDict) -> EventDict:
+        now, name = time.monotonic(), event["event"]
+        with self._mutex:
+            start, lines = self._minutes.get(name, (now, 0))
+            if now - start >= 60:
+                event["dropped"] = max(lines - _LINES_A_MINUTE, 0) or None
+                start, lines = now, 0
+            self._minutes[name] = start, lines + 1
+        if lines >= _LINES_A_MINUTE:
+            raise structlog.DropEvent
+        return event
+
+
+_throttle: ContextVar[Throttle | None] = ContextVar("throttle", default=None)
+
+
+def _throttled(_logger: object, _method: str, event: EventDict) -> EventDict:
+    return throttle.admit(event) if (throttle := _throttle.get()) else event
 
 
 class ProblemLog:

@@ -14,6 +14,8 @@ from aiohttp import web
 from prometheus_client import CollectorRegistry, Gauge, ProcessCollector
 
 from csi_ghost import __version__
+from csi_ghost._listener import Listener
+from csi_ghost._middleware import Admission, compress
 from csi_ghost.errors import SettingsError
 from csi_ghost.logs import FORMATS, LEVELS, configure_logs, log
 from csi_ghost.loop import Loop
@@ -22,9 +24,12 @@ from csi_ghost.tls import reload_certificate, server_context
 
 _METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _CERTIFICATE_RELOAD = 60
+_READ_BUFFER = 16 << 10  # of a body that no handler has asked for yet
 
 
 class Service(Protocol):
+    """One that takes POSTs may also have `count_turned_away()`, called for each that gets a 503."""
+
     loop: Loop
 
     def routes(self) -> list[web.RouteDef]: ...
@@ -56,7 +61,8 @@ def build_app(service: Service) -> web.Application:
     async def ready(_: web.Request) -> web.Response:
         return _verdict(service.why_unready(), "ready")
 
-    app = web.Application()
+    admission = Admission(getattr(service, "count_turned_away", lambda: None))
+    app = web.Application(middlewares=[admission.middleware, compress])
     app.add_routes(
         [web.get("/metrics", metrics), web.get("/-/healthy", healthy), web.get("/-/ready", ready)]
     )
@@ -89,6 +95,24 @@ def run(name: str, about: str, port: int, build: Callable[[Settings], Service]) 
     os._exit(0)
 
 
+class _Once(argparse.Action):
+    """argparse would let the last value win in silence."""
+
+    _given: object = None
+
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        namespace: argparse.Namespace,
+        values: object,
+        option_string: str | None = None,
+    ) -> None:
+        if self._given not in (None, values):
+            parser.error(f"{option_string} is given twice; keep one")
+        self._given = values
+        setattr(namespace, self.dest, values)
+
+
 def _parser(name: str, about: str, port: int) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(name, description=about, allow_abbrev=False)
     parser.add_argument(
@@ -105,11 +129,14 @@ def _parser(name: str, about: str, port: int) -> argparse.ArgumentParser:
         dest="address",
         metavar="HOST:PORT",
         type=_address,
+        action=_Once,
         default=f":{port}",
         help="default: %(default)s",
     )
-    parser.add_argument("--log.level", dest="level", choices=LEVELS, default="info")
-    parser.add_argument("--log.format", dest="format", choices=FORMATS, default="logfmt")
+    parser.add_argument("--log.level", dest="level", choices=LEVELS, action=_Once, default="info")
+    parser.add_argument(
+        "--log.format", dest="format", choices=FORMATS, action=_Once, default="logfmt"
+    )
     parser.add_argument("--version", action="version", version=f"{name} {__version__}")
     return parser
 
@@ -126,17 +153,19 @@ async def _serve(service: Service, address: tuple[str, int], settings: WebSettin
     for signum in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(signum, stopping.set)
     tls = server_context(settings)
-    runner = web.AppRunner(build_app(service), access_log=None, shutdown_timeout=2)
+    app, listener = build_app(service), Listener()
+    app.middlewares.insert(0, listener.middleware)
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=2, read_bufsize=_READ_BUFFER)
     await runner.setup()
-    host, port = address
+    assert runner.server
     try:
-        await web.TCPSite(runner, host or None, port, ssl_context=tls).start()
+        host, port = address[0], await listener.start(runner.server, address, tls)
     except OSError as error:
         raise SettingsError(
             f"--web.listen-address: cannot listen there: {error.strerror}"
         ) from None
     service.loop.start()
-    log.info("listening", address=f"{host}:{runner.addresses[0][1]}", version=__version__)
+    log.info("listening", address=f"{host}:{port}", version=__version__)
     while not stopping.is_set():
         with suppress(TimeoutError):
             await asyncio.wait_for(stopping.wait(), _CERTIFICATE_RELOAD)
@@ -145,4 +174,5 @@ async def _serve(service: Service, address: tuple[str, int], settings: WebSettin
                 reload_certificate(tls, settings)
         except SettingsError as error:
             log.warning("keeping the old certificate", cause=error)
+    listener.stop()
     await asyncio.gather(runner.cleanup(), asyncio.to_thread(service.stop))
