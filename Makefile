@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 VERSION = $(shell $(BIN)/python -c 'import csi_ghost; print(csi_ghost.__version__)')
 
-.PHONY: demo test lint e2e conformance test-long mutants bench soak generate release
+.PHONY: demo test lint e2e conformance test-long test-oldest mutants bench soak generate release
 
 demo: .venv/ready
 	$(BIN)/ghostctl demo
@@ -19,13 +19,20 @@ lint: .venv/ready
 
 e2e: .venv/ready
 	tests/e2e/install.sh
-	$(BIN)/pytest tests/e2e
+	$(BIN)/pytest -n 2 --dist loadfile --durations 10 tests/e2e
 
 conformance: .venv/ready
 	$(BIN)/python -m tests.conformance $(ARGS)
 
 test-long: .venv/ready
 	SEQUENCES=10000 $(BIN)/pytest -n 2 -rP tests/safety/test_state_machine.py
+
+# The tests again, on the lowest version of each dependency that pyproject.toml allows.
+test-oldest:
+	$(PYTHON) -m venv --clear build/oldest
+	sed -nE 's/^    "([a-z0-9-]+)>=([0-9.]+).*/\1==\2/p' pyproject.toml >build/oldest/pins.txt
+	build/oldest/bin/pip install --quiet --constraint build/oldest/pins.txt --editable '.[dev]'
+	build/oldest/bin/pytest $(or $(ARGS),-n 2)
 
 mutants: .venv/ready
 	$(BIN)/python -m tests.safety.mutants
