@@ -1,6 +1,5 @@
 """What Linux says of a process."""
 
-from contextlib import suppress
 from pathlib import Path
 
 
@@ -16,12 +15,8 @@ def threads(pid: int) -> int:
     return _status(pid, "Threads")
 
 
-def sockets(pid: int) -> int:
-    count = 0
-    for descriptor in Path(f"/proc/{pid}/fd").iterdir():
-        with suppress(FileNotFoundError):  # closed since it was listed
-            count += descriptor.readlink().name.startswith("socket:")
-    return count
+def descriptors(pid: int) -> int:
+    return len(list(Path(f"/proc/{pid}/fd").iterdir()))
 
 
 def _status(pid: int, field: str) -> int:

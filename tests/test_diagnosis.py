@@ -1,8 +1,12 @@
 """What is a ghost, what is another finding, and what is nothing at all."""
 
+from dataclasses import replace
+
 import pytest
 
 from csi_ghost.findings import Kind
+from csi_ghost.settings.model import IgnoreSettings
+from csi_ghost.volumes import PLACEHOLDER, Slot
 from simulator import DRIVER
 from tests.lab import MINUTE, kinds
 
@@ -13,7 +17,12 @@ def world(lab):
 
 
 def test_the_rich_scenario_shows_every_kind(lab):
-    lab.load("everything")
+    world = lab.load("everything")
+    full = world.add_node("worker-9", 209)
+    world.fail_unplug(full, "poisoned")
+    full.vm.pending["scsi2"] = PLACEHOLDER
+    for _ in range(27):
+        world.attach(full)
     assert set(kinds(lab.scan())) == set(Kind)
 
 
@@ -131,3 +140,155 @@ def test_disks_that_are_not_csi_lower_the_limit_that_fits(lab, world):
     assert lab.scan().findings == []
     world.vm(201).add_disk("local-lvm:vm-201-disk-9", options="")
     assert kinds(lab.scan()) == ["limit_exceeds_slots"]
+
+
+def test_the_driver_s_wwn_for_its_slot_marks_any_disk_that_the_vm_does_not_own(lab, world):
+    vm = world.vm(201)
+    vm.add_disk("local-lvm:vm-9999-pv-media", "scsi13", options=f"wwn={Slot(13).driver_wwn}")
+    vm.add_disk("local-lvm:vm-9999-pv-other", "scsi14", options=f"wwn={Slot(3).driver_wwn}")
+    vm.add_disk("local-lvm:vm-201-disk-7", "scsi15", options=f"wwn={Slot(15).driver_wwn}")
+    [ghost] = lab.scan().findings
+    assert (ghost.kind, ghost.slot, ghost.pv) == ("ghost", 13, None)
+
+
+def test_the_boot_disk_in_three_slots_is_a_duplicate_and_is_never_detached(lab, world):
+    vm = world.add_node("worker-4").vm
+    for slot in (1, 2):
+        vm.config[f"scsi{slot}"] = f"{vm.config['scsi0']},wwn={Slot(slot).driver_wwn}"
+    [finding] = lab.scan().findings
+    assert (finding.kind, finding.cause) == ("duplicate_slot", "not_csi")
+    assert "scsi0 and scsi1 and scsi2" in finding.detail
+    lab.remediator().alert("worker-4").run(6 * MINUTE)
+    assert lab.puts == []
+
+
+def test_one_iso_in_two_drives_is_no_duplicate(lab, world):
+    world.vm(201).config |= dict.fromkeys(("scsi20", "scsi21"), "local:iso/a.iso,media=cdrom")
+    assert lab.scan().findings == []
+
+
+def test_a_conflict_tells_a_restored_disk_from_a_pending_change(lab, world):
+    restored, changed = world.attach("worker-1"), world.attach("worker-2")
+    restored.vm.config[restored.slot] = "local-lvm:vm-201-disk-1"
+    changed.vm.pending[changed.slot] = world.create_volume().volid
+    conflicts = lab.scan().findings_by_kind()[Kind.SLOT_CONFLICT]
+    assert [finding.cause for finding in conflicts] == ["not_csi", "pending_replacement"]
+    assert conflicts[0].attachment == restored.attachment_name
+    assert conflicts[0].pods == (f"default/{restored.node.pods[restored.volume][0]}",)
+
+
+def test_a_full_node_is_a_finding_at_once_and_names_the_pods_that_wait(lab, world):
+    observer = lab.observer()
+    for _ in range(24):
+        world.attach("worker-1")
+    assert observer.refresh().findings == []
+    world.attach("worker-1")
+    pod = world.pod_comes("worker-1", world.create_volume())
+    world.settle()
+    [finding] = observer.refresh().findings
+    assert (finding.kind, finding.pods) == ("no_free_slots", (f"default/{pod}",))
+
+
+@pytest.mark.parametrize(
+    ("state", "has_monitor", "damage"),
+    [
+        ("holds", False, None),
+        ("holds", True, None),
+        ("poisoned", False, "unseen"),
+        ("poisoned", True, "leak"),
+        ("eject", False, "unseen"),
+        ("eject", True, "eject"),
+    ],
+)
+def test_a_failed_unplug_is_a_ghost_and_maybe_a_damaged_slot(
+    lab, world, state, has_monitor, damage
+):
+    if has_monitor:
+        lab.grant("monitor")
+    observer = lab.observer()
+    observer.refresh()
+    disk = world.fail_unplug("worker-1", state)
+    found = [(f.kind, str(f.slot), f.cause) for f in observer.refresh().findings]
+    damaged = [("damaged_slot", disk.slot, damage)] if damage else []
+    assert found == [*damaged, ("ghost", disk.slot, "pending_delete")]
+
+
+def test_only_the_monitor_sees_a_leak_in_an_empty_slot_and_its_cure(lab, world):
+    disk = world.fail_unplug("worker-1", "poisoned", entry=False)
+    assert lab.scan().findings == []
+    lab.grant("monitor")
+    observer = lab.observer()
+    [finding] = observer.refresh().findings
+    assert (finding.kind, str(finding.slot), finding.volume) == ("damaged_slot", disk.slot, None)
+    disk.vm.drive_del(disk.slot)
+    assert observer.refresh().findings == []
+
+
+def test_a_slot_that_the_monitor_shows_clean_is_not_damaged(lab, world):
+    disk = world.fail_unplug("worker-1", "eject")
+    disk.vm.guest_wakes()
+    assert kinds(lab.scan()) == ["damaged_slot", "ghost"]
+    lab.grant("monitor")
+    assert kinds(lab.scan()) == ["ghost"]
+
+
+def test_a_quarantined_slot_is_no_ghost_conflict_or_damaged_slot(lab, world):
+    lab.grant("monitor")
+    disk = world.fail_unplug("worker-1", "poisoned")
+    disk.vm.deletes.clear()
+    disk.vm.pending[disk.slot] = PLACEHOLDER
+    report = lab.scan()
+    assert [(f.kind, f.cause) for f in report.findings] == [("quarantined_slot", "leaking")]
+    assert list(report.vms[0].damage.values()) == ["leak"]
+    disk.vm.drive_del(disk.slot)
+    assert [finding.cause for finding in lab.scan().findings] == ["cured"]
+
+
+def test_an_attachment_that_names_a_quarantined_slot_is_a_missing_disk(lab, world):
+    disk = world.strand_pod("worker-1", "not-in-qemu")
+    disk.vm.pending[disk.slot] = PLACEHOLDER
+    assert kinds(lab.scan()) == ["missing_disk", "quarantined_slot"]
+
+
+@pytest.mark.parametrize(
+    ("live", "ghosts", "forgotten", "ignored", "is_storm"),
+    [
+        (0, 1, 0, 0, False),
+        (0, 2, 0, 0, True),
+        (2, 2, 0, 0, False),
+        (2, 1, 2, 0, True),
+        (4, 1, 0, 6, False),
+    ],
+)
+def test_a_storm_is_two_or_more_unattached_disks_that_outnumber_the_attachments(
+    lab, live, ghosts, forgotten, ignored, is_storm
+):
+    world = lab.world
+    node = world.add_node("worker-1")
+    for _ in range(live):
+        world.attach(node)
+    for _ in range(ghosts):
+        world.leave_ghost(node)
+    for _ in range(forgotten):
+        world.lose_attachment(world.attach(node))
+    ignore = IgnoreSettings(volumes={world.leave_ghost(node).volid for _ in range(ignored)})
+    settings = lab.settings()
+    settings = replace(settings, remediator=replace(settings.remediator, ignore=ignore))
+    assert lab.scan(settings).is_storm == is_storm
+
+
+def test_an_unreadable_vm_does_not_turn_real_ghosts_into_a_storm(lab, world):
+    for _ in range(6):
+        world.leave_ghost("worker-1")
+    lab.sim.fail(595, path="/20[23]/")
+    report = lab.scan()
+    assert (len(report.ghosts), len(report.blind), report.is_storm) == (6, 2, False)
+
+
+def test_a_silent_qemu_or_a_stopped_vm_makes_the_report_incomplete_and_says_where(lab, world):
+    world.vm(201).monitor_stuck = True
+    world.vm(202).stop()
+    world.set_ready("worker-2", False)
+    silent, stopped = lab.scan().unread
+    assert "VM 201 in r1 (worker-1): QEMU does not answer" in silent
+    assert "(worker-2): the VM is stopped and its Node is not Ready" in stopped

@@ -5,8 +5,10 @@ from pathlib import Path
 
 import pytest
 
+from csi_ghost._reading import Reader
 from csi_ghost.service import build_app
-from simulator import DETACH_TOKEN, READ_TOKEN, Reply
+from exporter.refresher import Refresher
+from simulator import DETACH_TOKEN, READ_TOKEN, Reply, fleet
 from tests.lab import Scrape
 
 GOLDEN = Path(__file__).with_name("everything.prom")
@@ -164,3 +166,70 @@ async def test_the_page_never_calls_an_unread_cluster_clean(lab, aiohttp_client)
     lab.clock.sleep(12)
     page = await (await client.get("/")).text()
     assert ("Read 12s ago" in page, "No findings on 3 VMs" in page) == (True, True)
+
+
+def test_a_status_that_could_not_be_read_has_no_series(lab):
+    lab.load("healthy").vm(202).monitor_stuck = True
+    lab.sim.fail(595, path="/201/status")
+    scrape = refreshed(lab.exporter())
+    answers = [scrape.value("vm_qemu_responsive", vmid=vmid) for vmid in (201, 202, 203)]
+    assert answers == [None, 0, 1]
+
+
+def test_vms_read_as_down_when_kubernetes_suddenly_lists_no_node(lab):
+    world, exporter = lab.load("healthy"), lab.exporter()
+    refreshed(exporter)
+    for node in list(world.nodes):
+        world.delete_node(node)
+    for _ in range(2):
+        scrape = refreshed(exporter)
+        assert [sample.value for sample in scrape.select("vm_up")] == [0, 0, 0]
+        assert scrape.select("finding") == scrape.select("storm_disks") == []
+
+
+@pytest.mark.parametrize(("vms", "seconds"), [(90, 1.1), (100, 2)])
+def test_a_slow_proxmox_makes_the_round_longer_and_drops_nothing(lab, vms, seconds):
+    world = lab.world = lab.sim.load(fleet(vms, 1, lab.clock.now))
+    world.region().slow_down(seconds, lab.clock.sleep)
+    exporter = lab.exporter()
+    ghosts, midway = [], []
+    lab.sim.after(lambda *_: midway.append(exporter.refresher.latest().is_stale), path="/pending")
+    for node in (f"worker-{vms}", "worker-1", "worker-50", "worker-77"):
+        world.leave_ghost(node)
+        ghosts.append(node)
+        midway.clear()
+        lab.clock.sleep(exporter.refresher.refresh())
+        scrape = Scrape(exporter.metrics())
+        assert [sample.value for sample in scrape.select("vm_up")] == [1] * vms
+        assert vms_with(scrape, "disk") == sorted(ghosts)
+        assert scrape.value("refresh_duration_seconds") > vms * seconds / 3
+        assert len(ghosts) == 1 or not any(midway)
+    ages = [sample.value for sample in scrape.select("vm_data_age_seconds")]
+    assert max(ages) - min(ages) > vms * seconds / 4
+
+
+def test_a_vm_s_age_counts_up_while_the_progress_of_a_stuck_exporter_stands_still(lab):
+    lab.load("healthy")
+    exporter = lab.exporter()
+    progress = refreshed(exporter).value("refresh_progress_timestamp_seconds")
+    assert progress == lab.clock.now()
+    lab.clock.sleep(40)
+    assert Scrape(exporter.metrics()).value("vm_data_age_seconds", vmid=201) == 40
+    lab.clock.sleep(40)
+    scrape = Scrape(exporter.metrics())
+    assert scrape.value("refresh_progress_timestamp_seconds") == progress
+    assert (scrape.value("data_stale"), scrape.select("vm_data_age_seconds")) == (1, [])
+
+
+def test_refreshes_that_read_and_then_crash_do_not_keep_old_data_on_show(lab):
+    lab.load("hidden-ghost")
+    reader = Reader(lab.settings(), lab.clock)
+    refresher = Refresher(lab.settings(), reader, lab.clock)
+    with reader:
+        refresher.refresh()
+        reader.on_progress(lambda: 1 / 0)
+        for _ in range(9):
+            with pytest.raises(ZeroDivisionError):
+                refresher.refresh()
+            lab.clock.sleep(10)
+    assert refresher.latest().is_stale

@@ -82,14 +82,15 @@ def test_a_steady_refresh_reads_each_node_vm_once_and_spreads_the_slower_passes(
     observer = lab.observer()
     observer.refresh()
     lab.sim.proxmox.clear_log()
-    for _ in range(40):
+    for turn in range(1, 41):
         lab.clock.sleep(15)
         before = lab.sim.proxmox.request_count
         observer.refresh()
-        assert lab.sim.proxmox.request_count - before == 1 + 16 + 2 + 1
+        assert lab.sim.proxmox.request_count - before == 1 + 16 + 2 + 1 + (turn == 40)
     nodes = range(201, 217)
     assert reads(lab, "/pending") == dict.fromkeys(nodes, 40) | dict.fromkeys(others, 1)
     assert reads(lab, "/status") == dict.fromkeys(nodes, 5)
+    assert len(lab.sim.proxmox.requests(path="/access/permissions")) == 1
     assert lab.sim.proxmox.connection_count <= 3
 
 

@@ -14,10 +14,13 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from csi_ghost._reading import Reader
 from csi_ghost.errors import ApiError, SettingsError
 from csi_ghost.proxmox.client import Proxmox
+from csi_ghost.proxmox.session import Session
+from csi_ghost.proxmox.vms import Vm, VmId
 from csi_ghost.settings import PasswordLogin, Secret, load_settings
-from simulator import DETACH_TOKEN, DETACHER
+from simulator import DETACH_TOKEN, DETACHER, Reply
 
 
 @pytest.fixture
@@ -131,3 +134,47 @@ def test_an_older_root_ca_without_key_usage_verifies_under_python_3_13_s_strict_
         threading.Thread(target=server.handle_request, daemon=True).start()
         url = f"https://127.0.0.1:{server.server_port}/api2/json"
         assert vmids(cluster, url=url, ca_file=ca_file) == [7]
+
+
+def test_hosts_that_distrust_each_other_are_told_so_with_the_fix(lab):
+    lab.load("healthy")
+    reason = "error:0A000086:SSL routines::certificate verify failed"
+    lab.sim.answer(Reply(596, reason=reason), path="/202/")
+    [blind] = lab.scan().blind
+    assert "hosts distrust each other" in blind.cause
+    assert "Fix: run `pvecm updatecerts --force`" in blind.cause
+
+
+def test_a_reader_cannot_write_whatever_its_token_may_do(lab, cluster):
+    session = Session(cluster, read_only=True)
+    vm = f"{cluster.url}/nodes/pve1/qemu/201"
+    for method, path, form in [
+        ("PUT", "config", {"delete": "scsi1"}),
+        ("POST", "config", {"delete": "scsi1"}),
+        ("POST", "monitor", {"command": "drive_del drive-scsi1"}),
+        ("DELETE", "snapshot/a", None),
+    ]:
+        with pytest.raises(PermissionError):
+            session.request(method, f"{vm}/{path}", form)
+    assert lab.sim.proxmox.request_count == 0
+    with Reader(lab.settings(), lab.clock) as reader:
+        clients = reader.proxmox("r1"), reader.kube
+        writes = ("put_config", "update", "create", "patch", "delete")
+        assert not any(hasattr(client, write) for client in clients for write in writes)
+
+
+def test_a_refused_write_names_the_privilege_that_proxmox_named(lab, cluster):
+    disk = lab.world.fail_unplug("worker-1", "holds")
+    with closing(Proxmox(cluster)) as proxmox:
+        [vm] = (vm for vm in proxmox.vms() if vm.id.vmid == 201)
+        with pytest.raises(ApiError, match=r"privilege: Datastore\.Audit") as refusal:
+            proxmox.update(vm, proxmox.config(vm).digest, revert=disk.slot)
+    assert (refusal.value.status, "/storage" in refusal.value.fix) == (403, True)
+
+
+def test_a_write_whose_connection_was_refused_is_known_not_to_have_been_sent(lab, cluster):
+    with closing(Proxmox(cluster)) as proxmox:
+        lab.sim.proxmox.stop()
+        with pytest.raises(ApiError) as refusal:
+            proxmox.put_config(Vm(VmId("r1", 201), "pve1", ""), delete="scsi1", digest="a")
+    assert not refusal.value.was_sent

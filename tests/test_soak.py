@@ -27,4 +27,5 @@ def test_every_fault_shows_and_clears_and_only_ghosts_are_detached(tmp_path):
         settle(rig)
 
         assert wrongs(rig) == []
+        assert rig.watches
         assert all(decoy.present for decoy in rig.churn.decoys)

@@ -19,7 +19,7 @@ from benchmarks.soak.rig import Plan, Rig, Scrape, running_rig
 from benchmarks.verdicts import Verdict, print_table, print_verdicts
 
 # How much each may rise. A ledger fills up to its 50 latest attempts, and is judged on its own.
-_SLACK = {"memory (MB)": 3, "threads": 2, "sockets": 3, "series": 0}
+_SLACK = {"memory (MB)": 3, "threads": 2, "descriptors": 3, "series": 0}
 _LEDGER_BYTES = 64_000
 _OF_A_DISK = ("csi_ghost_disk", "csi_ghost_finding")
 
@@ -78,6 +78,7 @@ def _soak(rig: Rig, seconds: float) -> list[Verdict]:
     return [
         Verdict("Harm, false findings, stale data, crashes", str(len(found)), "0", not found),
         Verdict("Ghosts detached", str(removed), "some", removed > 0),
+        Verdict("Watches opened", str(rig.watches), "some", rig.watches > 0),
         *_flatness(readings),
         Verdict("ledger (bytes)", f"{early:.0f} to {late:.0f}", f"{_LEDGER_BYTES}", is_small),
     ]
@@ -96,7 +97,7 @@ def _read(rig: Rig) -> Reading:
         reading |= {
             (service.component, "memory (MB)"): vitals.megabytes(service.pid),
             (service.component, "threads"): vitals.threads(service.pid),
-            (service.component, "sockets"): vitals.sockets(service.pid),
+            (service.component, "descriptors"): vitals.descriptors(service.pid),
             (service.component, "series"): len(lasting),
         }
     return reading

@@ -152,10 +152,14 @@ class Real:
         }
         url = f"{self._api.url}{request.path}?{urlencode(request.query)}"
         try:
-            reply = self._pool.request(request.method, url, body=request.body, headers=headers)
+            reply = self._pool.request(
+                request.method, url, body=request.body, headers=headers, preload_content=False
+            )
+            if "watch" in request.query and reply.status == 200:
+                return Reply(stream=_passed_on(reply))
+            return Reply(reply.status, reply.read())
         except HTTPError:
             return DROPPED
-        return Reply(reply.status, reply.data)
 
     def _is_attached(self, vm: Vm, volid: str) -> bool:
         """The witness must have its answer, so this waits out a restart of the API server."""
@@ -181,6 +185,16 @@ def real(simulator: Simulator, directory: Path) -> Iterator[Kubernetes]:
         kubernetes = Real(simulator, plane)
         with NodeAgents(plane.api, simulator.world):
             yield kubernetes
+
+
+def _passed_on(watch: urllib3.BaseHTTPResponse) -> Iterator[bytes]:
+    """If the API server breaks it off, so does the simulator."""
+    try:
+        yield from filter(None, watch.stream())
+    except HTTPError as error:
+        raise ConnectionError from error
+    finally:
+        watch.close()
 
 
 def _pod_path(volume: Volume) -> str:

@@ -15,7 +15,7 @@ from urllib3.exceptions import HTTPError
 from benchmarks.alerts import notification
 from benchmarks.soak.churn import REGIONS, Churn, Role
 from benchmarks.soak.kubernetes import Kubernetes
-from simulator import DETACH_TOKEN, Disk, Simulator, World
+from simulator import DETACH_TOKEN, Disk, Reply, Request, Simulator, World
 from tests.e2e.stack.kube_api import ApiError
 from tests.e2e.stack.monitoring import labels_of, write_yaml
 from tests.e2e.stack.server import Server
@@ -66,6 +66,7 @@ class Rig:
         self.churn = churn
         self.kubernetes = kubernetes
         self.refreshes = 0
+        self.watches = 0
         self.is_churning = False
         self.complaints: set[str] = set()
         self.webhook_token = secrets.token_hex()
@@ -75,6 +76,7 @@ class Rig:
         self._ghosts: list[dict[str, str]] = []
         self._faultless = {w.volume.volid for w in churn.of(Role.STEADY, Role.BUSY)}
         self._stopping = threading.Event()
+        simulator.kubernetes.after(self._count_watch)
         config = self._write_config()
         self.exporter = Exporter(home, config)
         self.remediator = Remediator(home, config)
@@ -137,6 +139,9 @@ class Rig:
             for region in REGIONS
         ]
         return [base, write_yaml(home / "clusters.yaml", {"clusters": clusters})]
+
+    def _count_watch(self, request: Request, reply: Reply) -> None:
+        self.watches += "watch" in request.query and reply.status == 200
 
     def _work(self) -> None:
         # As for a real workload, the API server may be away.

@@ -94,6 +94,7 @@ class Reader:
                 asked[visit.vm].update(signal.field for signal in visit.signals)
             return [visit for visit in visits if visit.signals]
 
+        self.source.head_start()
         fleet.in_each(read)
         cluster = self._cached()
         report = fleet.report(cluster)
