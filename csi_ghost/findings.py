@@ -104,10 +104,6 @@ ADVICE = {
         "No further disk can attach. Detach the node's ghosts if it has any; otherwise cordon it "
         "and move the waiting pods."
     ),
-    Kind.QUARANTINED_SLOT: (
-        "A placeholder keeps the driver away from this slot. It can go once the VM has been "
-        "stopped and started."
-    ),
     Kind.GHOST: (
         "`ghostctl reconcile` shows whether it is safe to detach, and with --apply detaches it. "
         "The data stays."
@@ -141,6 +137,10 @@ ADVICE = {
     Kind.STALE_FENCE: (
         "It keeps the volume from attaching to this node. A running remediator lifts it, and so "
         "does `ghostctl reconcile --apply`."
+    ),
+    Kind.QUARANTINED_SLOT: (
+        "A placeholder keeps the driver away from this slot. It can go once the VM has been "
+        "stopped and started."
     ),
 }
 

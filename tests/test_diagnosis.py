@@ -174,7 +174,8 @@ def test_a_conflict_tells_a_restored_disk_from_a_pending_change(lab, world):
     conflicts = lab.scan().findings_by_kind()[Kind.SLOT_CONFLICT]
     assert [finding.cause for finding in conflicts] == ["not_csi", "pending_replacement"]
     assert conflicts[0].attachment == restored.attachment_name
-    assert conflicts[0].pods == (f"default/{restored.node.pods[restored.volume][0]}",)
+    [pod] = restored.node.pods[restored.volume]
+    assert conflicts[0].pods == (f"{restored.volume.namespace}/{pod}",)
 
 
 def test_a_full_node_is_a_finding_at_once_and_names_the_pods_that_wait(lab, world):
@@ -183,10 +184,11 @@ def test_a_full_node_is_a_finding_at_once_and_names_the_pods_that_wait(lab, worl
         world.attach("worker-1")
     assert observer.refresh().findings == []
     world.attach("worker-1")
-    pod = world.pod_comes("worker-1", world.create_volume())
+    volume = world.create_volume()
+    pod = world.pod_comes("worker-1", volume)
     world.settle()
     [finding] = observer.refresh().findings
-    assert (finding.kind, finding.pods) == ("no_free_slots", (f"default/{pod}",))
+    assert (finding.kind, finding.pods) == ("no_free_slots", (f"{volume.namespace}/{pod}",))
 
 
 @pytest.mark.parametrize(

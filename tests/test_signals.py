@@ -9,7 +9,7 @@ from csi_ghost.errors import Unknown
 from csi_ghost.proxmox.client import Proxmox
 from csi_ghost.proxmox.vms import VmId
 from csi_ghost.region import Region
-from simulator import fleet
+from simulator import Reply, fleet
 from tests.lab import MINUTE, kinds
 from tests.test_observer import reads
 
@@ -56,7 +56,8 @@ def test_a_monitor_that_refuses_a_token_with_sys_audit_is_off_and_not_unknown(la
     """As on Proxmox 8, which wants VM.Monitor."""
     lab.load("healthy")
     lab.grant("monitor")
-    lab.sim.fail(403, path="/monitor")
+    refusal = {"data": None, "message": "Permission check failed (/vms/201, VM.Monitor)\n"}
+    lab.sim.answer(Reply.of(refusal, 403), path="/monitor")
     report = lab.scan()
     assert (report.vms[0].monitor, report.unread) == (None, [])
 
