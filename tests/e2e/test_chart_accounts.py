@@ -22,8 +22,8 @@ FENCE = "fence.csi-ghost"
 ORIGINAL = "limit.csi-ghost/original-count"
 WATCHED = ("nodes", "csinodes", "persistentvolumes", "volumeattachments", "pods")
 READS = {
-    *((verb, resource, "") for resource in WATCHED for verb in ("get", "list", "watch")),
-    *((verb, "persistentvolumeclaims", "") for verb in ("get", "list")),
+    *((verb, resource, "") for resource in WATCHED for verb in ("list", "watch")),
+    ("list", "persistentvolumeclaims", ""),
 }
 DETACHES = {
     *READS,

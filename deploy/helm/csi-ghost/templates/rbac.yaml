@@ -17,14 +17,14 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [nodes, persistentvolumes, pods]
-    verbs: [get, list, watch]
+    verbs: [list, watch]
   - apiGroups: [storage.k8s.io]
     resources: [csinodes, volumeattachments]
-    verbs: [get, list, watch]
+    verbs: [list, watch]
   # For `kubectl exec ... ghostctl explain`.
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
-    verbs: [get, list]
+    verbs: [list]
   {{- if eq . "remediator" }}
   # Fences. The admission policy keeps these verbs off every other VolumeAttachment.
   - apiGroups: [storage.k8s.io]
