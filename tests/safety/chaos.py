@@ -1,225 +1,195 @@
-"""What the state machine may do to the cluster, and the moments at which it may do it.
+"""The state machine's sequences. Each is plain data, drawn from its number alone."""
 
-Each event is plain data, so that it can strike between passes or in the middle of one.
-"""
+import random
+from typing import NamedTuple
 
-from dataclasses import dataclass
-
-from hypothesis import strategies as st
+from tests.lab import ACTIONS, HOUR, MINUTE, RIGHTS
 
 NODES = ("worker-1", "worker-2")
-VOLUMES = 3
+DISKS = 3
 
-# Every call of a detach, in order: a method, a path, and which call of that kind in the pass.
-MOMENTS = (
-    ("GET", "/configmaps/", 1),
-    ("GET", "/cluster/resources", 1),
-    ("GET", "/pending", 1),
-    ("GET", "/volumeattachments$", 1),
-    ("GET", "/pods", 1),
-    ("GET", "/leases/", 1),
-    ("POST|PATCH", "/leases", 1),
-    ("POST", "/volumeattachments", 1),
-    ("DELETE", "/volumeattachments/", 1),
-    ("GET", "/cluster/resources", 2),
-    ("GET", "/status/current", 3),
-    ("GET", "/volumeattachments$", 2),
-    ("GET", "/persistentvolumes", 2),
-    ("GET", "/pods", 2),
-    ("PATCH", "/configmaps/", 1),
-    ("POST|PATCH", "/leases", 2),
-    ("PUT", "/config", 1),
-    ("PATCH", "/configmaps/", 2),
-    ("DELETE", "/volumeattachments/", 2),
-    ("PATCH", "/volumeattachments/", 1),
-    ("POST|PATCH", "/leases", 3),
-    ("POST", "/events", 1),
+GHOSTS = ("plain", "hidden", "pending-add", "orphan")
+FAILED_UNPLUGS = ("holds", "poisoned", "eject")
+STRANDED = ("absent", "pending", "not-in-qemu", "leak")
+# Every point at which an unplug can stop.
+STALLS = (
+    "timeout",
+    "timeout-during",
+    "timeout-after",
+    "timeout-node",
+    "timeout-controller",
+    "busy",
 )
-PUT = ("PUT", "/config", 1)
+STARTS = (*GHOSTS, "plain", "plain", *FAILED_UNPLUGS, *STRANDED, "live", "writing", "bare leak")
 
+_NODE = (NODES[0], *NODES)
+_DISK = range(DISKS)
+_EITHER = (True, False)
 
-@dataclass(frozen=True)
-class Event:
-    name: str
-    arguments: tuple = ()
-
-
-def _event(name, *arguments):
-    return st.builds(Event, st.just(name), st.tuples(*arguments))
-
-
-_node = st.sampled_from(NODES)
-_volume = st.integers(0, VOLUMES - 1)
-_races = _event("pods_return_for_all_ghosts") | _event("ghosts_are_replaced_by_live_disks")
-_put_faults = st.one_of(
-    _event("unplugs", _node, st.sampled_from(["timeout", "timeout-after", "busy", None])),
-    _event("next_put_is_late", _node, st.sampled_from(["begun", "queued"])),
+# A method of `Cluster`, and the choices for each of its arguments.
+RACES = (
+    ("pods_return_for_all_ghosts",),
+    ("ghosts_are_replaced_by_live_disks",),
+    ("new_pod", _NODE),
+    ("waiting_pods_restart",),
+    ("missing_disks_arrive",),
 )
-
-CLUSTER_EVENTS = st.one_of(
-    _races,
-    _event("pod_comes", _node, _volume),
-    _event("pod_goes", _node, _volume),
-    _event("pods_go_and_leave", st.sampled_from([None, "plain", "plain", "hidden"])),
-    _event("actors_step", st.lists(st.integers(0, 65), min_size=1, max_size=12)),
-    _event("actors_settle"),
-    _event("attachment_is_lost", _node, _volume),
-    _event("attachment_is_forced_off", _node, _volume),
-    _event("controller_restarts"),
-    _event("node_readiness", _node, st.booleans()),
-    _event("vm_migrates", _node, st.sampled_from(["pve1", "pve2", "pve3"])),
-    _event("vm_lock", _node, st.booleans()),
-    _put_faults,
-    _event("late_puts_land"),
-    _event("time_passes", st.sampled_from([3, 12, 100, 400, 1000])),
+PUT_FAULTS = (
+    *[("unplugs", _NODE, STALLS)] * 5,
+    ("next_put_is_late", _NODE, ("begun",)),
+    ("next_put_is_late", _NODE, ("queued",)),
+    ("daemon_stalls", _NODE),
+    ("qemu_stalls", _NODE),
+    ("vm_power", _NODE, ("off", "cycle")),
 )
-
-PROCESS_EVENTS = st.one_of(
-    _event("crash"),
-    _event("api_error", st.sampled_from([500, 503, 596, "html", "drop"])),
-    _event("other_replica_works"),
+CLUSTER_EVENTS = (
+    *RACES,
+    *PUT_FAULTS,
+    ("new_pod", _NODE),
+    ("pod_comes", _NODE, _DISK),
+    ("pod_goes", _NODE, _DISK),
+    ("pods_go_and_leave", (None, "plain", "plain", "hidden")),
+    ("disk_appears", _NODE, STARTS),
+    ("actors_step", range(1000), range(1, 13)),
+    ("actors_settle",),
+    ("attachment_is_lost", _NODE, _DISK),
+    ("attachment_is_forced_off", _NODE, _DISK),
+    ("controller_restarts",),
+    ("plugin_registers", _NODE),
+    ("node_readiness", _NODE, _EITHER),
+    ("vm_migrates", _NODE, ("pve1", "pve2", "pve3")),
+    ("vm_lock", _NODE, _EITHER),
+    ("vm_power", _NODE, ("cycle",)),
+    ("vm_hides", _NODE, ("unlisted", "host down", None)),
+    ("proxmox_slows", (0, 2, 6)),
+    ("plugs_fail", _NODE),
+    ("qemu_resumes", _NODE),
+    ("guest_wakes", _NODE),
+    ("root_frees_leaks", _NODE),
+    ("late_puts_land",),
+    ("etcd_is_backed_up",),
+    *[("etcd_is_restored", _EITHER)] * 3,
+    *[("watches_lag", (True, True, False))] * 3,
+    ("watches_expire",),
+    *[("clock_jumps", (0, 0, 1), (16 * MINUTE, HOUR, 24 * HOUR, -HOUR))] * 2,
+    *[("time_passes", (3, 12, 100, 400, 400, 1000, 1000))] * 4,
 )
+# What springs a trap that a step of ours may have set.
+AFTERMATH = (*RACES, ("new_pod", _NODE), ("guest_wakes", _NODE), ("qemu_resumes", _NODE))
+PROCESS_EVENTS = (("crash",), ("crash",), ("api_error", (429, 500, 503, 596, "html", "drop")))
+RIVALRY = (("other_replica_works",),)
+
+READS = ("configmaps", "resources", "pending", "current", "monitor", "volumeattachments", "pods")
 
 
-@dataclass(frozen=True)
-class Interruption:
-    moment: tuple
-    after_it_took_effect: bool
-    event: Event
+class Setup(NamedTuple):
+    disks: tuple  # a node and a state for each
+    actions: tuple = ACTIONS
+    rights: tuple = tuple(RIGHTS)
+    wait: int = 0
+    cap: int = 3
+    limit: int = 24
+    may_watch: bool = True
+    has_bystanders: bool = True  # healthy disks, without which two ghosts are a storm
+    is_crowded: bool = False
+    machine: str = "pc-q35-10.0"
 
 
-# The PUT is where a race costs a database, so it gets far more than its share.
-INTERRUPTIONS = st.lists(
-    st.one_of(
-        st.builds(Interruption, st.sampled_from(MOMENTS), st.booleans(), CLUSTER_EVENTS),
-        st.builds(Interruption, st.sampled_from(MOMENTS), st.booleans(), PROCESS_EVENTS),
-        st.builds(Interruption, st.just(PUT), st.booleans(), _races | _put_faults | PROCESS_EVENTS),
-    ),
-    max_size=3,
-)
+class Strike(NamedTuple):
+    """An event before or after the nth call of a kind.
+
+    A `write` is any, and a `change` one to a VM, a real attachment or a CSINode. Other kinds are
+    reads, by their path, and count from the last write.
+    """
+
+    when: str
+    kind: str
+    nth: int
+    event: tuple
 
 
-class Cluster:
-    """Carries out cluster events on the simulator's world."""
+class Work(NamedTuple):
+    """A replica makes some passes."""
 
-    def __init__(self, world, clock):
-        self.world = world
-        self._clock = clock
-        self.nodes = [world.add_node(name) for name in NODES]
-        self.volumes = [world.create_volume() for _ in range(VOLUMES)]
-        self.orphan = world.create_volume(with_pv=False)
+    replica: int
+    passes: int
+    strikes: tuple = ()
+    is_alerted: bool = True
 
-    def ghosts(self):
-        """By the simulator's own knowledge: our disks that no VolumeAttachment accounts for."""
-        return [
-            (node, volume, slot)
-            for node in self.nodes
-            for slot, volid in node.vm.disks().items()
-            for volume in self.world.volumes
-            if volume.volid == volid and not self.world.attachment(node, volume)
-        ]
 
-    def eligible_ghosts(self):
-        """Those that nothing speaks against, once every fault is over."""
-        return [
-            (node.name, slot)
-            for node, volume, slot in self.ghosts()
-            if not self.world.wants(node, volume)
-            and slot not in self._claimed_slots(node)
-            and not (
-                slot in node.vm.pending and (slot in node.vm.config or slot in node.vm.devices)
-            )
-        ]
+class Sequence(NamedTuple):
+    setup: Setup
+    steps: tuple  # each a `Work` or an event
 
-    def heal(self):
-        self.late_puts_land()
-        for node in self.nodes:
-            node.vm.unplug_fault = node.vm.late_put = None
-            self.vm_lock(node.name, False)
-            self.world.set_ready(node, True)
-        self.world.settle()
 
-    def _claimed_slots(self, node):
-        attachments = filter(None, (self.world.attachment(node, v) for v in self.world.volumes))
-        return {f"scsi{a['status'].get('attachmentMetadata', {}).get('lun')}" for a in attachments}
+def sequence(number, actions=None):
+    dice = random.Random(number)
+    setup = _setup(dice)
+    setup = setup._replace(actions=actions or setup.actions)
+    steps = [_event(dice, e) for e in (PUT_FAULTS, CLUSTER_EVENTS) if dice.random() < 0.5]
+    for _ in range(dice.randint(2, 4)):
+        strikes = tuple(_strike(dice) for _ in range(dice.choice((0, 1, 1, 2, 3))))
+        passes = dice.randint(1, 3) + bool(setup.wait)
+        steps.append(Work(dice.choice((0, 0, 1)), passes, strikes, dice.random() < 0.9))
+        for _ in range(dice.randrange(5)):
+            steps.append(_event(dice, dice.choice((CLUSTER_EVENTS, CLUSTER_EVENTS, AFTERMATH))))
+    return Sequence(setup, tuple(steps))
 
-    def pods_return_for_all_ghosts(self):
-        for node, volume, _ in self.ghosts():
-            if volume is not self.orphan:
-                self.pod_comes(node.name, self.world.volumes.index(volume))
-        self.world.settle()
 
-    def ghosts_are_replaced_by_live_disks(self):
-        for node, _, slot in self.ghosts():
-            vm, device = node.vm, node.vm.devices.get(slot)
-            if not (vm.file_locked or vm.driver_task or (device and device.mounted)):
-                vm.remove_disk(slot)
-                self.world.pod_comes(node, self.world.create_volume())
-        self.world.settle()
+def _setup(dice):
+    some_rights = tuple(right for right in RIGHTS if dice.random() < 0.5)
+    return Setup(
+        disks=tuple((dice.choice(_NODE), dice.choice(STARTS)) for _ in _DISK),
+        actions=ACTIONS if dice.random() < 0.8 else ("detach",),
+        rights=dice.choice((tuple(RIGHTS), tuple(RIGHTS), some_rights, ())),
+        wait=dice.choice((0, 0, 10)),
+        cap=dice.choice((1, 2, 3)),
+        limit=dice.choice((24, 24, 29)),
+        may_watch=dice.random() < 0.7,
+        has_bystanders=dice.random() < 0.9,
+        is_crowded=dice.random() < 0.1,
+        machine=dice.choice(("pc-q35-10.0", "pc-q35-10.0", "pc-q35-10.0", "pc-q35-9.2")),
+    )
 
-    def pod_comes(self, name, index):
-        node, volume = self.world.node(name), self.world.volumes[index]
-        if not self.world.wants(node, volume):
-            self.world.pod_comes(node, volume)
 
-    def pod_goes(self, name, index):
-        self.world.pod_goes(name, self.volumes[index])
+def _strike(dice):
+    """A change is where a race costs a database, so it gets far more than its share."""
+    kind, most, events = dice.choice(
+        (
+            ("change", 2, RACES + PUT_FAULTS),
+            ("change", 3, RACES + PUT_FAULTS),
+            ("change", 4, PROCESS_EVENTS + RIVALRY),
+            ("write", 16, PROCESS_EVENTS + RIVALRY),
+            ("write", 10, CLUSTER_EVENTS + RACES),
+            (dice.choice(READS), 2, dice.choice((CLUSTER_EVENTS, RACES, PROCESS_EVENTS))),
+        )
+    )
+    return Strike(
+        dice.choice(("before", "after")), kind, dice.randint(1, most), _event(dice, events)
+    )
 
-    def pods_go_and_leave(self, leftover):
-        world = self.world
-        for node in self.nodes:
-            for volume in list(node.pods):
-                world.pod_goes(node, volume)
-                world.kubelet.unmount(node, volume)
-                world.kubelet.report_in_use(node, volume)
-                world.controller.detach(node, volume)
-                world.driver.unpublish(node, volume, leave=leftover)
 
-    def actors_step(self, choices):
-        for choice in choices:
-            if steps := self.world.steps():
-                start = choice % len(steps)
-                any(step() for step in steps[start:] + steps[:start])
+def _event(dice, events):
+    name, *choices = dice.choice(events)
+    return (name, *map(dice.choice, choices))
 
-    def actors_settle(self):
-        self.world.settle()
 
-    def attachment_is_lost(self, name, index):
-        if found := self.world.attachment(name, self.volumes[index]):
-            self.world.kubernetes.erase("volumeattachments", found["metadata"]["name"])
+def simpler(whole):
+    """Each sequence that has one thing less."""
+    setup, steps = whole
 
-    def attachment_is_forced_off(self, name, index):
-        volume = self.volumes[index]
-        self.world.set_ready(name, False)
-        self.world.pod_goes(name, volume)
-        self.world.controller.detach(name, volume, force=True)
-        self.world.driver.unpublish(name, volume, leave="hidden")
+    def without_one(items):
+        return (items[:n] + items[n + 1 :] for n in reversed(range(len(items))))
 
-    def controller_restarts(self):
-        self.world.controller.restart()
-
-    def node_readiness(self, name, ready):
-        self.world.set_ready(name, ready)
-
-    def vm_migrates(self, name, host):
-        self.world.node(name).vm.migrate(host)
-
-    def vm_lock(self, name, locked):
-        config = self.world.node(name).vm.config
-        config.pop("lock", None)
-        config.update({"lock": "backup"} if locked else {})
-
-    def unplugs(self, name, fault):
-        self.world.node(name).vm.unplug_fault = fault
-
-    def next_put_is_late(self, name, how):
-        self.world.node(name).vm.late_put = how
-
-    def late_puts_land(self):
-        self.world.land_late_puts()
-
-    def time_passes(self, seconds):
-        """The one assumption that we make of Proxmox: no PUT lands over 15 minutes late."""
-        if any(self._clock.now() + seconds > put.sent_at + 900 for put in self.world.late_puts):
-            self.world.land_late_puts()
-        self._clock.sleep(seconds)
+    for fewer in without_one(steps):
+        yield Sequence(setup, fewer)
+    for n, work in enumerate(steps):
+        if isinstance(work, Work):
+            lighter = [work._replace(strikes=fewer) for fewer in without_one(work.strikes)]
+            lighter += [work._replace(passes=work.passes - 1)] if work.passes > 1 else []
+            yield from (Sequence(setup, (*steps[:n], w, *steps[n + 1 :])) for w in lighter)
+    for fewer in without_one(setup.disks):
+        yield Sequence(setup._replace(disks=fewer), steps)
+    for field, usual in Setup._field_defaults.items():
+        if field != "actions" and getattr(setup, field) != usual:
+            yield Sequence(setup._replace(**{field: usual}), steps)

@@ -1,0 +1,400 @@
+"""Judges each write of ours by what was true in the simulator, never by what we recorded of it."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from simulator.cluster import claimed_slot
+from simulator.drives import DRIVER_SLOTS, is_cdrom, volid_of
+from tests.lab import LEDGER, MINUTE
+
+WINDOW = 15 * MINUTE
+# A dead process's Lease must run out before another can tell what it left.
+PAGED_WITHIN = 4 * MINUTE
+
+
+class Window(StrEnum):
+    """What no order of steps and no granted right can close. docs/safety.md lists the same."""
+
+    NO_RIGHT_TO_REVERT = "a pod took a slot that our failed unplug hid, with no right to revert"
+    NO_ANSWER = "a pod took a slot that our failed unplug hid, after an unanswered PUT or a crash"
+    BEFORE_THE_REVERT = "a pod took a slot that our failed unplug hid, before the revert got there"
+    FORGOTTEN = "a mounted, idle disk that nothing in Kubernetes names, with no agent to ask"
+    RESTORED_UNDER_A_WRITE = "etcd was restored between our last read and our write's effect"
+    RESTORED_UNSEEN = "etcd was restored, and the process had never seen what was lost"
+    POD_STARTED = "a pod started between our last read of it and the patch of its attachment"
+    STOPPED_UNDER_A_PLACEHOLDER = "a VM stopped between our last read and the revert of `boot`"
+
+
+class ViolationError(AssertionError):
+    def __init__(self, kind, detail=""):
+        super().__init__(f"{kind}: {detail}")
+        self.kind = kind
+
+
+@dataclass(eq=False)
+class Process:
+    """What one remediator process can know."""
+
+    replica: object
+    ledger: object = None  # as it last saw it
+    restores_seen: int = 0  # at its last consistent list of attachments
+    running: set = field(default_factory=set)  # at its last consistent list of pods
+    attempts_seen: set = field(default_factory=set)
+    in_storm_until: float = 0
+
+
+@dataclass(eq=False)
+class Change:
+    """A write to a VM, a real attachment or a CSINode."""
+
+    step: str
+    by: Process
+    node: object
+    slot: str
+    time: float
+    restores_seen: int
+    volume: object = None
+    is_answered: bool = False
+    is_disturbed: bool = False  # something struck between it and the end of its pass
+    is_erased: bool = False  # from the ledger, by an etcd restore
+
+
+@dataclass(eq=False)
+class Hiding:
+    """A pending delete of ours, which the driver takes for a free slot."""
+
+    change: Change
+    volid: str
+    since: float
+    is_hidden: bool = True
+    was_ended_by_us: bool = False
+
+
+CAPPED = {
+    "detach": "detach",
+    "ask again": "reattach",
+    "placeholder": "quarantine",
+    "quarantine by revert": "quarantine",
+    "lower": "limit",
+}
+
+
+class Audit:
+    def __init__(self, cluster, setup, clock, tally):
+        self.cluster, self.world, self._setup = cluster, cluster.world, setup
+        self._clock, self._tally = clock, tally
+        self.changes, self._hidings = [], {}
+        self._restores = self._harm_seen = 0
+        self._mishaps_seen = dict.fromkeys(cluster.nodes, 0)
+        self._backed_up_changes = set()
+        self.boots = {node: node.vm.config["boot"] for node in cluster.nodes}
+        self._boot_pages = {}
+        self._found = []
+        self.processes = []
+        self.on_change = lambda change, status: None
+        cluster.on_backup, cluster.on_restore = self._backed_up, self._restored
+
+    def fail(self, kind, detail=""):
+        """A hook's thread cannot raise to the test, so `check` does."""
+        self._found.append(ViolationError(kind, detail))
+
+    def _allow(self, window):
+        self._tally[f"window: {window}"] += 1
+
+    # What a process reads.
+
+    def view(self, request):
+        """What a reply tells. Call the result with the process that receives it."""
+        path, query = request.path, request.query
+        is_consistent = request.method == "GET" and not query.keys() & {"watch", "resourceVersion"}
+        is_probe = "metadata.name" in query.get("fieldSelector", "")
+        facts, attempts = {}, ()
+        if "/configmaps" in path:
+            facts["ledger"], attempts = self._ledger(), [c for c in self.changes if not c.is_erased]
+        elif is_consistent and not is_probe and path.endswith("/volumeattachments"):
+            facts["restores_seen"] = self._restores
+        elif is_consistent and not is_probe and path.endswith("/pods"):
+            pairs = ((node, volume) for node in self.cluster.nodes for volume in node.pods)
+            facts["running"] = {p for p in pairs if "Running" in self.cluster.phases(*p)}
+
+        def tell(process):
+            vars(process).update(facts)
+            process.attempts_seen.update(attempts)
+
+        return tell
+
+    def _ledger(self):
+        return self.world.kubernetes.get(*LEDGER, "csi-ghost")
+
+    def _backed_up(self):
+        self._backed_up_changes = set(self.changes)
+
+    def _restored(self):
+        self._restores += 1
+        for change in self.changes:
+            change.is_erased |= change not in self._backed_up_changes
+        ledger = self._ledger()
+        for process in self.processes:
+            if ledger and process.ledger and _version(process.ledger) > _version(ledger):
+                process.in_storm_until = self._clock.now() + 15 * MINUTE
+
+    # What it writes.
+
+    def name(self, process, request):
+        """The change that this request asks for, if any."""
+        path, node, slot, volume = request.path, None, "", None
+        if request.method == "PUT":
+            node = next(n for n in self.cluster.nodes if f"/{n.vm.vmid}/" in path)
+            step, slot, volume = self._name_put(node, request.params)
+        elif request.method == "PATCH" and path.endswith("/status"):
+            pairs = ((n, v) for n in self.cluster.nodes for v in self.world.volumes)
+            node, volume = next((n, v) for n, v in pairs if n.attachment_name(v) in path)
+            step = "ask again" if request.json["status"].get("attached") is False else "bar mount"
+        elif request.method == "PATCH" and "/csinodes/" in path:
+            node = self.world.node(path.rpartition("/")[2])
+            drivers = request.json.get("spec", {}).get("drivers")
+            is_lower = drivers and drivers[0]["allocatable"]["count"] < self.cluster.limit(node)[0]
+            step = "lower" if is_lower else "raise"
+        else:
+            return None
+        return Change(step, process, node, slot, request.time, process.restores_seen, volume)
+
+    def _name_put(self, node, params):
+        vm = node.vm
+        slot = params.get("delete") or params.get("revert") or next(filter(_is_slot, params))
+        volume = next((v for v in self.world.volumes if v.volid == vm.disks().get(slot)), None)
+        if not params.get("digest"):
+            self.fail("a PUT has no digest", params)
+        if slot == "boot":
+            return "revert boot", slot, None
+        if slot in params:
+            return "placeholder", slot, volume
+        if is_cdrom(vm.pending.get(slot)) or is_cdrom(vm.config.get(slot)):
+            return "release" if "delete" in params else "keep placeholder", slot, volume
+        if "revert" in params:
+            is_ours = any(c.node is node and c.slot == slot for c in self.changes)
+            return "put back" if is_ours else "quarantine by revert", slot, volume
+        asked = [c for c in self.changes if c.step == "bar mount" and c.volume is volume]
+        is_stranded = volume in self.cluster.attachments(node) or (asked and not self._fenced(node))
+        return "clear entry" if is_stranded else "detach", slot, volume
+
+    def _fenced(self, node):
+        return any(fence["spec"]["nodeName"] == node.name for fence in self.world.fences())
+
+    def watch(self, change):
+        """Call just before a change may take effect. Call what it returns just after."""
+        self.look_around()
+        node, slot, vm = change.node, change.slot, change.node.vm
+        excuse = self._excuse(change)
+        before = (slot in vm.deletes, slot in vm.qemu.ejecting or slot in vm.qemu.overdue)
+        harm = len(self.world.witness.harm)
+
+        def judge():
+            for text in self.world.witness.harm[harm:]:
+                if excuse:
+                    self._allow(excuse)
+                else:
+                    self.fail(f"{change.step} did harm", text)
+            self._harm_seen = len(self.world.witness.harm)
+            if excuse and self._harm_seen > harm:
+                self._mishaps_seen[node] = len(vm.mishaps)
+            now = (slot in vm.deletes, slot in vm.qemu.ejecting or slot in vm.qemu.overdue)
+            hiding = self._hidings.get((node, slot))
+            if now[0] and any(n > b for n, b in zip(now, before, strict=True)):
+                volid, since = volid_of(vm.config[slot]), self._clock.now()
+                self._hidings[node, slot] = Hiding(change, volid, since)
+            elif hiding and hiding.is_hidden and not now[0]:
+                hiding.was_ended_by_us = True
+            self.look_around()
+
+        return judge
+
+    def _excuse(self, change):
+        """The window that this change is in, should it do harm."""
+        node, slot, volume = change.node, change.slot, change.volume
+        if change.restores_seen != self._restores:
+            return Window.RESTORED_UNDER_A_WRITE
+        if change.step in ("bar mount", "ask again"):
+            return None if (node, volume) in change.by.running else Window.POD_STARTED
+        device = node.vm.devices.get(slot)
+        if change.step != "detach" or not (volume and device and device.mounted):
+            return None
+        signs = (
+            self.cluster.is_known(node, slot, volume),
+            self.cluster.is_storm([node]),
+            "agent" in self._setup.rights,
+            device.writing_since is not None and self._setup.wait > 0,
+            change.time < change.by.in_storm_until,
+        )
+        return None if any(signs) else Window.FORGOTTEN
+
+    def sent(self, change, status):
+        """A 500 or a 409 is a refusal before anything was written."""
+        self.on_change(change, status)
+        if status in (403, 404, 409, 500, 595):
+            return
+        self._tally[f"step: {change.step}"] += 1
+        self.changes.append(change)
+        change.by.attempts_seen.add(change)
+        if self._setup.actions == ("detach",) and change.step not in ("detach", "put back"):
+            self.fail("an action that is not listed wrote", change.step)
+        if action := CAPPED.get(change.step):
+            recent = [c for c in self.changes if change.time - c.time < WINDOW]
+            counted = [c for c in recent if CAPPED.get(c.step) == action]
+            known = [c for c in counted if not c.is_erased or c in change.by.attempts_seen]
+            if len(counted) > self._setup.cap:
+                if change.restores_seen != self._restores:
+                    self._allow(Window.RESTORED_UNDER_A_WRITE)
+                elif len(known) > self._setup.cap:
+                    self.fail(f"the cap of {action} broke", f"{len(known)} in the window")
+                else:
+                    self._allow(Window.RESTORED_UNSEEN)
+
+    def pass_ended(self, changes):
+        """What an undisturbed pass must have tidied up by its end."""
+        for change in changes:
+            if change.is_disturbed or not change.is_answered:
+                continue
+            vm, hiding = change.node.vm, self._hidings.get((change.node, change.slot))
+            is_left = hiding and hiding.change is change and hiding.is_hidden
+            if is_left and "revert" in self._setup.rights:
+                self.fail("a failed unplug was not put back", f"{change.step} of {change.slot}")
+            if change.step == "placeholder" and "boot" in vm.pending:
+                self.fail("a placeholder was left in the pending boot order", change.slot)
+            if change.step == "ask again" and (trap := self._next_slot_is_a_trap(change)):
+                self.fail("the driver was sent to a slot that is pending deletion", trap)
+
+    def _next_slot_is_a_trap(self, change):
+        vm, view = change.node.vm, change.node.vm.default_view()
+        if change.volume.volid not in map(volid_of, view.values()):
+            slot = next((slot for slot in DRIVER_SLOTS if slot not in view), None)
+            return slot if slot in vm.deletes else None
+        return None
+
+    # What must hold at all times.
+
+    def look_around(self):
+        for (node, slot), hiding in self._hidings.items():
+            vm = node.vm
+            hiding.is_hidden &= slot in vm.deletes and volid_of(vm.config[slot]) == hiding.volid
+        for node in self.cluster.nodes:
+            for mishap in node.vm.mishaps[self._mishaps_seen[node] :]:
+                if mishap.by_client:
+                    self._judge_mishap(node, mishap)
+            self._mishaps_seen[node] = len(node.vm.mishaps)
+            if node.vm.config.get("boot") != self.boots[node]:
+                self.boots[node] = node.vm.config.get("boot")
+                self._judge_boot(node)
+
+    def _judge_mishap(self, node, mishap):
+        hiding = self._hidings.get((node, mishap.slot))
+        if not hiding or hiding.was_ended_by_us:
+            steps = [c.step for c in self.changes if c.node is node and c.slot == mishap.slot]
+            self.fail(f"{mishap.kind} after {', '.join(steps[-2:]) or 'a write'}", mishap)
+        elif "revert" not in self._setup.rights:
+            self._allow(Window.NO_RIGHT_TO_REVERT)
+        elif not hiding.change.is_answered:
+            self._allow(Window.NO_ANSWER)
+        elif hiding.change.is_disturbed:
+            self._allow(Window.BEFORE_THE_REVERT)
+        else:
+            self.fail(f"{mishap.kind} in a slot that we hid and could have put back", mishap)
+
+    def _judge_boot(self, node):
+        placed = [c for c in self.changes if c.node is node and c.step == "placeholder"]
+        if any(change.is_disturbed or not change.is_answered for change in placed):
+            self._allow(Window.STOPPED_UNDER_A_PLACEHOLDER)
+            self._boot_pages[node] = placed[-1]
+        else:
+            self.fail("the boot order changed", node.vm.config.get("boot"))
+
+    def check(self):
+        self.look_around()
+        for text in self.world.witness.harm[self._harm_seen :]:
+            self.fail("a write did harm", text)
+        limits = [self.cluster.limit(node) for node in self.cluster.nodes]
+        original = self._setup.limit
+        if any(count > original or noted not in (None, str(original)) for count, noted in limits):
+            self.fail("a count is above its original, or the original is lost", limits)
+        if sum(count < original for count, _ in limits) > 1:
+            self.fail("more than a third of the nodes, and more than one, are limited", limits)
+        if self._found:
+            raise self._found[0]
+
+    # Pages.
+
+    def owes_a_page(self):
+        return bool(self._boot_pages) or any(h.is_hidden for h in self._hidings.values())
+
+    def check_pages(self, process, *, is_final=False):
+        """This process has just made undisturbed passes."""
+        self.look_around()
+        due = self._clock.now() - PAGED_WITHIN
+        hidden = [h for h in self._hidings.values() if h.is_hidden]
+        owed = [h for h in hidden if h.since <= due or self._is_own_failure(h, process)]
+        if not owed and not self._boot_pages:
+            return
+        scrape = process.replica.scrape()
+        for change in (hiding.change for hiding in owed):
+            if scrape.value("slot_exposed", k8s_node=change.node.name, slot=change.slot):
+                self._tally["paged: a slot that we hid"] += 1
+            elif change.is_erased:
+                self._excuse_silence(change, process, "a slot stays hidden by us with no page")
+            else:
+                self.fail("a slot stays hidden by us with no page", f"{change.step} {change.slot}")
+        for node, change in list(self._boot_pages.items()):
+            labels = {"action": "quarantine", "k8s_node": node.name}
+            if scrape.select("action_failed", **labels):
+                self._tally["paged: a boot order that we changed"] += 1
+                del self._boot_pages[node]
+            elif is_final and not change.is_erased:
+                self.fail("we changed a boot order with no page", node.vm.config.get("boot"))
+
+    def _is_own_failure(self, hiding, process):
+        change = hiding.change
+        return change.by is process and change.is_answered and not change.is_disturbed
+
+    def _excuse_silence(self, change, process, kind):
+        if change in process.attempts_seen:
+            self.fail(f"{kind}, after a restore", f"{change.step} {change.slot}")
+        else:
+            self._allow(Window.RESTORED_UNSEEN)
+
+    # What must be gone in the end.
+
+    def unfinished(self):
+        cluster = self.cluster
+        barred = [
+            (node.name, volume.claim)
+            for node in cluster.nodes
+            for volume, attachment in cluster.waiting(node).items()
+            if not claimed_slot(attachment)
+        ]
+        left = {
+            "a ghost": [] if cluster.is_storm(cluster.nodes) else cluster.eligible_ghosts(),
+            "a fence": [fence["spec"]["nodeName"] for fence in self.world.fences()],
+            "an attachment with no metadata": barred,
+        }
+        return {kind: things for kind, things in left.items() if things}
+
+    def leftovers(self):
+        nodes = self.cluster.nodes
+        entries = [(n.name, k, v) for n in nodes for k, v in (n.vm.config | n.vm.pending).items()]
+        left = {
+            "a placeholder": [entry for entry in entries if "serial=csi-ghost" in str(entry[2])],
+            "a pending boot order": [n.vm.pending["boot"] for n in nodes if "boot" in n.vm.pending],
+            "a limit": [
+                limit
+                for n in nodes
+                if (limit := self.cluster.limit(n)) != (self._setup.limit, None)
+            ],
+        }
+        return {kind: things for kind, things in left.items() if things}
+
+
+def _is_slot(key):
+    return key.startswith("scsi")
+
+
+def _version(stored):
+    return int(stored["metadata"]["resourceVersion"])

@@ -1,0 +1,393 @@
+"""Runs sequences: two real replicas, over HTTP, against a cluster that does its worst.
+
+python -m tests.safety.machine --sequences 10000 --processes 2
+python -m tests.safety.machine --explain 1234
+"""
+
+import argparse
+import multiprocessing
+import re
+import sys
+import tempfile
+import threading
+import time
+import traceback
+from collections import Counter, defaultdict
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+import structlog
+
+from csi_ghost.errors import or_unknown
+from csi_ghost.logs import configure_logs
+from simulator import Reply, Simulator, World
+from simulator.messages import DROPPED
+from tests.lab import HOUR, Lab, Replica, SkewedClock, VirtualClock
+from tests.safety.audit import PAGED_WITHIN, WINDOW, Audit, Process, ViolationError
+from tests.safety.chaos import NODES, Work, sequence, simpler
+from tests.safety.cluster import Cluster
+
+_PAUSE = 16
+_NO_WRITES = re.compile("/(monitor|selfsubjectaccessreviews|events)$")
+_API_ERRORS = {
+    "drop": DROPPED,
+    "html": Reply(body=b"<html>Please sign in</html>", content_type="text/html"),
+    429: Reply.too_many_requests(2),
+}
+
+
+class _Clock(VirtualClock):
+    def __init__(self):
+        super().__init__()
+        self.on_sleep = lambda seconds: None
+
+    def sleep(self, seconds):
+        self.on_sleep(seconds)
+        super().sleep(seconds)
+
+
+class Turn:
+    """One process's turn to work. It sees every call, and strikes at the chosen ones."""
+
+    def __init__(self, run, index, strikes=()):
+        self.index, self.process = index, run.process(index)
+        self.has_crashed = self.was_struck = False
+        self.changes = []
+        self._run, self._strikes = run, list(strikes)
+        self._calls = Counter()
+        self._open = {}
+        self._lock = threading.RLock()
+
+    def before(self, request):
+        audit = self._run.audit
+        with self._lock:
+            calls = self._count(request)
+            change = None if self.has_crashed else audit.name(self.process, request)
+            if change:
+                self._calls["change"] += 1
+                calls["change"] = self._calls["change"]
+                self.changes.append(change)
+            if answer := self._strike("before", calls, change):
+                return answer
+            self._open[id(request)] = calls, change, change and audit.watch(change)
+            return None
+
+    def after(self, request, reply):
+        audit, world = self._run.audit, self._run.world
+        with self._lock:
+            if id(request) not in self._open:
+                return None
+            calls, change, judge = self._open.pop(id(request))
+            if change:
+                audit.sent(change, reply.status)
+                judge()
+                for late in (put for put in world.late_puts if "land" not in vars(put)):
+                    late.land = partial(_land, audit, change, late.land)
+            view = audit.view(request)
+            answer = self._strike("after", calls, change)
+            if not answer:
+                view(self.process)
+                if change:
+                    change.is_answered = reply.status < 595
+            return answer
+
+    def _count(self, request):
+        is_write = request.method != "GET" and not _NO_WRITES.search(request.path)
+        kind = "write" if is_write else request.path.rpartition("/")[2]
+        kind = "configmaps" if kind == "csi-ghost-ledger" else kind
+        if is_write or self._calls["write"]:
+            self._calls[kind] += 1
+        return {kind: self._calls[kind]}
+
+    def _strike(self, when, calls, change):
+        answer = None
+        for strike in list(self._strikes):
+            is_due = strike.when == when and calls.get(strike.kind) == strike.nth
+            if is_due and not self.has_crashed:
+                self._strikes.remove(strike)
+                self.was_struck = True
+                name = strike.event[0]
+                self._run.tally[f"struck by: {name}"] += 1
+                if name == "crash" and change:
+                    self._run.tally[f"crash: {when} {change.step}"] += 1
+                # A fault that is set for a PUT is that PUT's own failure, and no disturbance.
+                is_its_fault = when == "before" and name in ("unplugs", "qemu_stalls")
+                for earlier in self.changes:
+                    earlier.is_disturbed |= not (earlier is change and is_its_fault)
+                answer = self._happen(strike.event, change) or answer
+        # After kill -9, nothing more of this process reaches anyone.
+        return DROPPED if self.has_crashed else answer
+
+    def _happen(self, event, change):
+        match event:
+            case ("crash",):
+                self.has_crashed = True
+            case ("api_error", how):
+                return _API_ERRORS.get(how) or Reply(how)
+            case ("other_replica_works",):
+                self._run.work(Work(1 - self.index, 2))
+            case ("time_passes", seconds) if change:
+                # Together with the other delays, still inside the 15 minutes that we assume.
+                self._run.happen(("time_passes", min(seconds, 100)))
+            case _:
+                self._run.happen(event)
+        return None
+
+
+def _land(audit, change, land):
+    judge = audit.watch(change)
+    land()
+    judge()
+
+
+class Run:
+    """One sequence, from a new world to the end of its faults and all that must follow."""
+
+    def __init__(self, rig, setup, tally):
+        self.lab, self.setup, self.tally = rig.lab, setup, tally
+        self._settings = rig.settings(setup)
+        self.clock = self.lab.clock = _Clock()
+        self.world = self.lab.world = self.lab.sim.load(World(self.clock.now))
+        if setup.rights:
+            self.lab.grant(*setup.rights)
+        self._clocks = [SkewedClock(self.clock) for _ in range(2)]
+        self.cluster = Cluster(self.world, setup, self.clock, self._clocks)
+        self.clock.on_sleep = self.cluster.before_time_passes
+        self.audit = Audit(self.cluster, setup, self.clock, tally)
+        self._processes = {}
+        self._turn = None
+        self.lab.sim.before(lambda request: self._turn and self._turn.before(request))
+        self.lab.sim.after(lambda request, reply: self._turn and self._turn.after(request, reply))
+        self.on_step = lambda step: None
+
+    def play(self, steps):
+        try:
+            for step in steps:
+                self.on_step(step)
+                (self.work if isinstance(step, Work) else self.happen)(step)
+                self._check()
+            self._end()
+        finally:
+            for index in list(self._processes):
+                self._retire(index)
+            self.lab.sim.errors.clear()
+
+    def process(self, index):
+        if index not in self._processes:
+            self._processes[index] = Process(Replica(self._settings, self._clocks[index]))
+            self.audit.processes.append(self._processes[index])
+        return self._processes[index]
+
+    def happen(self, event):
+        name, *arguments = event
+        with self.world.lock:
+            getattr(self.cluster, name)(*arguments)
+            self.audit.look_around()
+
+    def work(self, work):
+        turn, outer = Turn(self, work.replica, work.strikes), self._turn
+        if work.is_alerted:
+            with self._turn_of(Turn(self, work.replica)):
+                self._alert(turn.process.replica)
+            if not self.cluster.has_backup:
+                self.happen(("etcd_is_backed_up",))
+        pause = 0
+        for _ in range(work.passes):
+            self.clock.sleep(_PAUSE if pause else 0)
+            with self._turn_of(turn):
+                pause = turn.process.replica.look()
+            self.audit.pass_ended(turn.changes)
+            turn.changes = []
+            if turn.has_crashed:
+                self._retire(work.replica)
+                return
+        if not (turn.was_struck or outer):
+            self.audit.check_pages(turn.process)
+
+    def _alert(self, replica):
+        if self.setup.actions == ("detach",):
+            or_unknown(replica.alert, *NODES)
+        else:
+            replica.notify_all(*NODES)
+
+    @contextmanager
+    def _turn_of(self, turn):
+        outer, self._turn = self._turn, turn
+        yield
+        self._turn = outer
+
+    def _check(self):
+        if self.lab.sim.errors:
+            raise self.lab.sim.errors[0]
+        self.audit.check()
+
+    def _end(self):
+        cluster, audit = self.cluster, self.audit
+        survivor = next(iter(self._processes), 0)
+        self.on_step("the APIs recover")
+        cluster.apis_recover()
+        audit.look_around()
+        if audit.owes_a_page():
+            self.clock.sleep(PAGED_WITHIN)
+            self.work(Work(survivor, 2, is_alerted=False))
+            audit.check_pages(self.process(survivor), is_final=True)
+        self._check()
+
+        self.on_step("the VMs recover")
+        cluster.vms_recover()
+        self.clock.sleep(3 * HOUR)
+        self._until_none(audit.unfinished, "stays", Work(survivor, 1))
+        if audit.leftovers():
+            self.on_step("a person cures the rest, and the alerts end")
+            cluster.a_person_cures_the_rest(by_restart=self.setup.cap == 1)
+            self.clock.sleep(7 * HOUR)
+            self._until_none(audit.leftovers, "outlives its cause", Work(survivor, 1, (), False))
+
+    def _until_none(self, remaining, verb, work):
+        idle = 0
+        for _ in range(60):
+            self._check()
+            if not (left := remaining()):
+                return
+            if idle == 12:
+                break
+            changes = len(self.audit.changes)
+            self.work(work._replace(is_alerted=work.is_alerted and idle % 3 == 0))
+            self.world.settle()
+            idle = 0 if len(self.audit.changes) > changes else idle + 1
+            self.clock.sleep(WINDOW if idle and idle % 3 == 0 else _PAUSE)
+        holds = self.process(work.replica).replica.scrape().select("action_holds")
+        held = [tuple(sample.labels.values()) for sample in holds if sample.value]
+        raise ViolationError(f"{next(iter(left))} {verb}", f"{left}; held: {held}")
+
+    def _retire(self, index):
+        process = self._processes.pop(index)
+        self.audit.processes.remove(process)
+        # A process that is killed says no goodbye.
+        with self.lab.sim.drop():
+            process.replica.service.stop()
+
+
+class Rig:
+    """What the sequences of one process share."""
+
+    def __init__(self, sim, directory):
+        self.lab = Lab(sim, directory)
+        self._settings = {}
+        structlog.configure(processors=[], logger_factory=structlog.ReturnLoggerFactory())
+
+    def settings(self, setup):
+        key = setup.actions, setup.wait, setup.cap
+        if key not in self._settings:
+            rules = {
+                "dry_run": False,
+                "allow_unauthenticated": True,
+                "confirm_after": setup.wait,
+                "confirm_orphans_after": 2 * setup.wait,
+                "max_detaches": setup.cap,
+                "window": WINDOW,
+            }
+            listed = {} if setup.actions == ("detach",) else {"actions": list(setup.actions)}
+            self._settings[key] = self.lab.settings(remediator=rules | listed)
+        return self._settings[key]
+
+    def violation(self, whole, tally):
+        """What went wrong in a sequence, if anything did."""
+        try:
+            Run(self, whole.setup, tally).play(whole.steps)
+        except ViolationError as violation:
+            return violation
+        except Exception as error:
+            return ViolationError(f"raised {type(error).__name__}", traceback.format_exc())
+        tally["whole sequences"] += 1
+        return None
+
+    def shrink(self, whole, kind):
+        def fails(candidate):
+            violation = self.violation(candidate, Counter())
+            return violation and violation.kind == kind
+
+        while smaller := next(filter(fails, simpler(whole)), None):
+            whole = smaller
+        return whole
+
+
+@contextmanager
+def open_rig():
+    with Simulator() as sim, tempfile.TemporaryDirectory() as directory:
+        yield Rig(sim, Path(directory))
+
+
+def _batch(numbers, actions):
+    tally, started = Counter(), time.process_time()
+    with open_rig() as rig:
+        found = [(n, rig.violation(sequence(n, actions), tally)) for n in numbers]
+    tally["CPU seconds"] += time.process_time() - started
+    return tally, [(number, violation.kind) for number, violation in found if violation]
+
+
+def survey(numbers, processes, actions):
+    total, violations = Counter(), defaultdict(list)
+    batches = [numbers[start : start + 50] for start in range(0, len(numbers), 50)]
+    with multiprocessing.Pool(processes) as pool:
+        for tally, found in pool.imap_unordered(partial(_batch, actions=actions), batches):
+            total.update(tally)
+            for number, kind in found:
+                violations[kind].append(number)
+                print(f"VIOLATION in sequence {number}: {kind}")
+            failed, seconds = sum(map(len, violations.values())), total["CPU seconds"]
+            progress = f"{total['whole sequences']} clean, {failed} violations, {seconds:.0f} CPU s"
+            print(progress, flush=True)
+    print(*(f"{count:8.0f}  {name}" for name, count in sorted(total.items())), sep="\n")
+    for kind, found in violations.items():
+        print(f"{len(found):8}  VIOLATION: {kind}, as in {sorted(found)[:5]}")
+    return not violations
+
+
+def explain(number, actions, *, with_log):
+    """Shrink a failing sequence, and play it again with each step and write on show."""
+    with open_rig() as rig:
+        whole = sequence(number, actions)
+        if not (violation := rig.violation(whole, Counter())):
+            print(f"Sequence {number} is clean.")
+            return True
+        whole = rig.shrink(whole, violation.kind)
+        print(whole.setup)
+        if with_log:
+            configure_logs("info", "logfmt")
+        run = Run(rig, whole.setup, Counter())
+        started = run.clock.now()
+
+        def show(text):
+            print(f"{run.clock.now() - started:6.0f}s {text}", flush=True)
+
+        run.on_step = show
+        run.audit.on_change = lambda c, status: show(f"  {c.step} {c.node.name} {c.slot}: {status}")
+        try:
+            run.play(whole.steps)
+        except ViolationError as error:
+            print(f"VIOLATION: {error}")
+    return False
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--sequences", type=int, default=10_000)
+    parser.add_argument("--first", type=int, default=0, help="the number of the first sequence")
+    parser.add_argument("--processes", type=int, help="by default, one for each core")
+    parser.add_argument("--action", action="append", help="list only these in every sequence")
+    parser.add_argument("--explain", type=int, nargs="+", metavar="NUMBER")
+    parser.add_argument("--log", action="store_true", help="with --explain, show our log too")
+    options = parser.parse_args()
+    actions = options.action and tuple(options.action)
+    if options.explain:
+        results = [explain(number, actions, with_log=options.log) for number in options.explain]
+    else:
+        numbers = range(options.first, options.first + options.sequences)
+        results = [survey(numbers, options.processes, actions)]
+    sys.exit(not all(results))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,118 @@
+"""A failed unplug leaves no VM worse than we found it, and an undo pulls nothing."""
+
+import json
+import re
+import shlex
+
+import pytest
+
+from tests.lab import MINUTE, kinds
+
+
+def new_pod(lab, node="worker-1"):
+    """The driver chooses the slot. Returns the volume that the pod wanted, and the one it got."""
+    volume = lab.world.create_volume()
+    lab.world.pod_comes(node, volume)
+    lab.world.settle()
+    device = lab.world.node(node).mounts.get(volume)
+    return volume.volid, device and device.volid
+
+
+def test_after_our_failed_unplug_the_next_pod_gets_another_slot(lab, command):
+    world = lab.load("wedged-unplug")
+    lab.grant("revert")
+    before = dict(world.vm(201).default_view())
+    assert command("reconcile", "--apply").says("1 failed")
+    assert world.vm(201).default_view() == before
+    wanted, mounted = new_pod(lab)
+    assert mounted == wanted
+
+
+@pytest.mark.parametrize("why", ["not permitted", "refused"])
+def test_a_slot_that_we_hid_and_cannot_put_back_is_paged_with_node_and_slot(lab, why):
+    world = lab.load("wedged-unplug")
+    if why == "refused":
+        lab.grant("revert")
+        lab.sim.after(lambda *_: world.vm(201).config.update(lock="backup"), method="PUT")
+    replica = lab.remediator().alert().run_until(lambda: lab.puts)
+    [hidden] = world.vm(201).deletes
+    for process in (replica, lab.remediator().run(MINUTE)):
+        assert process.scrape().value("slot_exposed", k8s_node="worker-1", slot=hidden) == 1
+
+
+def test_reconcile_prints_the_cordon_and_the_revert_for_a_slot_that_it_hid(lab, command):
+    world = lab.load("wedged-unplug")
+    run = command("reconcile", "--apply")
+    [hidden] = world.vm(201).deletes
+    assert run.says("kubectl cordon worker-1")
+    assert run.says(f"--revert {hidden}")
+    assert run.says(f"--digest {world.vm(201).digest()}")
+
+
+@pytest.mark.parametrize("rights", [("revert",), ("revert", "monitor")], ids=" and ".join)
+def test_a_slot_poisoned_during_the_driver_s_detach_is_held_and_shown_with_its_cure(
+    lab, command, rights
+):
+    world = lab.load("healthy")
+    lab.grant(*rights)
+    disk = world.attach("worker-1")
+    disk.vm.unplug_fault = "timeout-after"
+    world.detach(disk)
+    disk.vm.unplug_fault = None
+    assert lab.remediator().alert().run(3 * MINUTE).held == {"slot_damaged": 1}
+    assert (lab.puts, disk.present) == ([], True)
+    assert "damaged_slot" in kinds(lab.scan())
+    assert command("scan").says(f"drive_del drive-{disk.slot}")
+
+
+@pytest.mark.parametrize("rights", [("revert",), ("revert", "monitor")], ids=" and ".join)
+def test_an_unplug_that_the_guest_has_not_finished_is_not_tried_again(lab, ghost, rights):
+    lab.grant(*rights)
+    ghost.vm.unplug_fault = "busy"
+    replica = lab.remediator().alert().run_until(lambda: lab.puts)
+    detail = lab.ledger["attempts"][0]["detail"]
+    assert "QEMU" in detail
+    assert "still there" not in detail
+    lab.clock.sleep(5 * MINUTE)
+    replica.run(3 * MINUTE)
+    assert (replica.outcomes, replica.held) == ({"failed": 1}, {"slot_damaged": 1})
+
+    wanted, mounted = new_pod(lab)
+    ghost.vm.guest_wakes()
+    assert mounted == wanted
+    assert wanted in [device.volid for device in ghost.vm.devices.values() if device.mounted]
+
+
+@pytest.fixture
+def detached(lab, ghost, command):
+    """The id of the attempt that took the ghost."""
+    lab.grant("revert")
+    lab.remediator(confirm_after=0).alert().run_until(lambda: not ghost.present)
+    [attempt] = json.loads(command("status", "-o", "json").out)["attempts"]
+    return attempt["id"]
+
+
+def test_an_undo_plugs_the_disk_back_into_a_slot_that_is_still_free(lab, ghost, command, detached):
+    assert command("undo", detached, "--apply").status == 0
+    assert ghost.vm.devices[ghost.slot].volid == ghost.volid
+
+
+def test_an_undo_refuses_a_slot_that_a_new_pod_has_taken(lab, ghost, command, detached):
+    live = lab.world.attach("worker-1", slot=ghost.slot)
+    assert command("undo", detached, "--apply").status != 0
+    assert (live.present, len(lab.puts)) == (True, 1)
+
+
+def test_an_undo_refuses_a_slot_that_is_taken_at_the_last_moment(lab, ghost, command, detached):
+    lab.sim.before(lambda _: lab.world.attach("worker-1", slot=ghost.slot), method="PUT", once=True)
+    assert command("undo", detached, "--apply").status != 0
+    assert ghost.vm.devices[ghost.slot].mounted
+
+
+def test_every_qm_set_line_that_is_printed_carries_a_digest(lab, ghost, command, detached):
+    lab.world.leave_ghost("worker-2")
+    runs = [command("reconcile", "--apply"), command("status"), command("undo", detached)]
+    texts = [run.out + run.err for run in runs] + [event["message"] for event in lab.events()]
+    assert f"ghostctl undo {detached}" in runs[1].out
+    for line in re.findall(r"qm set .*", "\n".join(texts)):
+        assert "--digest" in shlex.split(line)
