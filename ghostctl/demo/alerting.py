@@ -1,4 +1,4 @@
-"""Carries ghosts from the exporter to the webhook: by the real pair, or by a small relay."""
+"""Carries alerts from the exporter to the webhook: by the real pair, or by a small relay."""
 
 import shutil
 import threading
@@ -13,15 +13,29 @@ import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from ghostctl.demo.processes import Server, serving
-from remediator.alerts import ALERT_NAME
+
+# What the relay has in place of the rules: an alert fires for each sample that has this value,
+# and this `kind`.
+_ALERTS: dict[tuple[str, float, str | None], str] = {
+    ("csi_ghost_disk", 1, None): "CsiGhostDisk",
+    ("csi_ghost_finding", 1, "missing_disk"): "CsiGhostMissingDisk",
+    ("csi_ghost_finding", 1, "damaged_slot"): "CsiGhostDamagedSlot",
+    ("csi_ghost_vm_qemu_responsive", 0, None): "CsiGhostQemuUnresponsive",
+}
+
+
+def _firing(exporter: Server) -> list[dict[str, str]]:
+    text = urllib3.request("GET", f"{exporter.url}/metrics", timeout=5).data.decode()
+    return [
+        {"alertname": name, **sample.labels}
+        for family in text_string_to_metric_families(text)
+        for sample in family.samples
+        if (name := _ALERTS.get((sample.name, sample.value, sample.labels.get("kind"))))
+    ]
 
 
 def exported_ghosts(exporter: Server) -> list[dict[str, str]]:
-    text = urllib3.request("GET", f"{exporter.url}/metrics", timeout=5).data.decode()
-    families = text_string_to_metric_families(text)
-    return [
-        s.labels for family in families if family.name == "csi_ghost_disk" for s in family.samples
-    ]
+    return [labels for labels in _firing(exporter) if labels.pop("alertname") == "CsiGhostDisk"]
 
 
 @contextmanager
@@ -61,7 +75,7 @@ def _shipped(name: str) -> Any:
 def _rules() -> object:
     rules = _shipped("rules.yml")
     for rule in (rule for group in rules["groups"] for rule in group["rules"]):
-        if rule.get("alert") == ALERT_NAME:
+        if rule.get("alert") in _ALERTS.values():
             rule["for"] = "1s"
     return rules
 
@@ -90,7 +104,7 @@ def _relay(exporter: Server, remediator: Server, token: str) -> Iterator[None]:
 
     def notify(firing: list[dict[str, str]], resolved: list[dict[str, str]]) -> bool:
         alerts = [
-            {"status": status, "labels": {"alertname": ALERT_NAME, **labels}}
+            {"status": status, "labels": labels}
             for status, group in (("firing", firing), ("resolved", resolved))
             for labels in group
         ]
@@ -107,9 +121,9 @@ def _relay(exporter: Server, remediator: Server, token: str) -> Iterator[None]:
         told: list[dict[str, str]] = []
         while not stop.wait(1):
             with suppress(urllib3.exceptions.HTTPError):
-                ghosts = exported_ghosts(exporter)
-                if ghosts != told and notify(ghosts, [g for g in told if g not in ghosts]):
-                    told = ghosts
+                firing = _firing(exporter)
+                if firing != told and notify(firing, [one for one in told if one not in firing]):
+                    told = firing
 
     thread = threading.Thread(target=run, name="relay")
     thread.start()

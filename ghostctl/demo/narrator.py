@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections import Counter
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -18,43 +19,50 @@ class Narrator:
         self._terminal = terminal
         self._lines_told = 0
         self._started = time.monotonic()
-        self._firing = 0
+        self._has_alerts = False
+        self._done: Counter[str] = Counter()
         self._reasons: dict[str, str] = {}
 
     def is_held_for_good(self, volume: str) -> bool:
         return self._reasons.get(volume, "unconfirmed") not in _PASSING
 
+    def times_done(self, action: str) -> int:
+        return self._done[action]
+
     def catch_up(self) -> None:
         lines = self._log.read_text().split("\n")[self._lines_told : -1]
         self._lines_told += len(lines)
-        events = [json.loads(line) for line in lines if line.startswith("{")]
-        for (name, _), group in groupby(events, lambda e: (e["event"], e.get("reason"))):
+        events = [{"action": "detach"} | json.loads(line) for line in lines if line[:1] == "{"]
+        topics = groupby(events, lambda e: (e["event"], e["action"], e.get("reason")))
+        for (name, _, _), group in topics:
             if name == "held":
                 self._tell_holds(list(group))
-            elif name == "alerts received":
-                self._tell_alerts(list(group)[-1]["firing"])
+            elif name == "alerts received" and not self._has_alerts:
+                self._has_alerts = True
+                self.tell("alert", "reaches the remediator's webhook", "magenta")
             elif name == "attempt finished":
                 for event in group:
                     self._tell_attempt(event)
 
-    def _tell_alerts(self, firing: int) -> None:
-        if firing > self._firing:
-            self._say("alert", f"CsiGhostDisk fires for {counted(firing, 'disk')}", "magenta")
-        self._firing = firing
-
-    def _tell_holds(self, events: list[dict[str, Any]]) -> None:
-        self._reasons |= {event["volume"]: event["reason"] for event in events}
-        first = events[0]
-        text = f"{counted(len(events), 'ghost')}, {first['reason']}: {first['detail']}"
-        self._say("held", text, "yellow")
-
-    def _tell_attempt(self, event: dict[str, Any]) -> None:
-        place = f"{event['slot']} of {event['k8s_node']}"
-        if event["outcome"] == "detached":
-            self._say("detached", place, "green")
-        else:
-            self._say(event["outcome"], f"{place}: {event['detail']}", "red")
-
-    def _say(self, what: str, text: str, style: str) -> None:
+    def tell(self, what: str, text: str, style: str = "cyan") -> None:
         label = f"{time.monotonic() - self._started:4.0f}s  {what}"
         self._terminal.paragraph(text, 17, style, label=label)
+
+    def _tell_holds(self, events: list[dict[str, Any]]) -> None:
+        first = events[0]
+        what = first["action"]
+        if what == "detach":
+            self._reasons |= {event["volume"]: event["reason"] for event in events}
+            what = counted(len(events), "ghost")
+        self.tell("held", f"{what}, {first['reason']}: {first['detail']}", "yellow")
+
+    def _tell_attempt(self, event: dict[str, Any]) -> None:
+        action, outcome = event["action"], event["outcome"]
+        place = " of ".join(filter(None, (event.get("slot"), event["k8s_node"])))
+        if outcome == "detached":
+            self.tell(outcome, place, "green")
+        elif outcome == "done":
+            self._done[action] += 1
+            self.tell(outcome, f"{action} {place}: {event['detail']}", "green")
+        else:
+            self.tell(outcome, f"{action} {place}: {event['detail']}", "red")

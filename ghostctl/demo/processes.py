@@ -43,8 +43,10 @@ class Server:
                 ):
                     return
             time.sleep(0.1)
-        last_words = self.log.read_text(errors="replace").strip().rpartition("\n")[2]
-        raise DemoError(f"{self.name} did not start: {last_words}")
+        raise DemoError(f"{self.name} did not start: {self.last_words()}")
+
+    def last_words(self) -> str:
+        return self.log.read_text(errors="replace").strip().rpartition("\n")[2]
 
 
 @contextmanager

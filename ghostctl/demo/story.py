@@ -4,7 +4,6 @@ import secrets
 import signal
 import sys
 import tempfile
-import time
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -14,13 +13,14 @@ from csi_ghost.observer import Observer
 from csi_ghost.report import Report
 from csi_ghost.settings import load_settings
 from csi_ghost.text import counted
+from ghostctl.demo._plots import PLOTS, Plot, Stage
 from ghostctl.demo.alerting import alerting, exported_ghosts
 from ghostctl.demo.narrator import Narrator
-from ghostctl.demo.processes import DemoError, Server, serving
+from ghostctl.demo.processes import DemoError, serving
 from ghostctl.exits import Exit
 from ghostctl.terminal import Terminal
 from ghostctl.views import show_findings, show_slots, show_verdict
-from simulator import SCENARIOS, Simulator, World, scenario
+from simulator import OPTIONAL_RIGHTS, SCENARIOS, Simulator, World, scenario
 
 _RULES = {
     "dry_run": False,
@@ -29,7 +29,6 @@ _RULES = {
     "max_detaches": 5,
     "window": "8s",
 }
-_LONGEST_STORY = 45
 
 
 def run(name: str, keep_running: bool) -> Exit:
@@ -59,7 +58,9 @@ def run(name: str, keep_running: bool) -> Exit:
 
 
 def _play(stage: ExitStack, terminal: Terminal, name: str) -> Exit:
-    world = scenario(name)
+    world, plot = scenario(name), PLOTS.get(name, Plot())
+    for region in world.regions.values():
+        region.grant(*OPTIONAL_RIGHTS)
     terminal.paragraph(f"Simulating {name}. {SCENARIOS[name].summary}", style="bold")
     directory = Path(stage.enter_context(tempfile.TemporaryDirectory(prefix="csi-ghost-")))
     token_file = directory / "webhook-token"
@@ -67,7 +68,7 @@ def _play(stage: ExitStack, terminal: Terminal, name: str) -> Exit:
     config = stage.enter_context(Simulator(world, log_size=0)).write_config(
         directory,
         exporter={"refresh_interval": "1s"},
-        remediator={**_RULES, "webhook_token_file": str(token_file)},
+        remediator={**_RULES, "actions": list(plot.actions), "webhook_token_file": str(token_file)},
     )
     before = _scan(config)
     terminal.line()
@@ -86,12 +87,14 @@ def _play(stage: ExitStack, terminal: Terminal, name: str) -> Exit:
         terminal.line(f"  {server.name:<14}{server.url}")
     terminal.line(f"  {'try':<14}ghostctl status -c {config}")
     carrier = "Prometheus and Alertmanager" if monitoring else "a built-in relay"
+    terminal.line(f"  {'actions':<14}{', '.join(plot.actions)}")
     terminal.line(f"  Alerts go through {carrier}.")
     terminal.line()
 
-    _watch(exporter, Narrator(remediator.log, terminal))
+    narrator = Narrator(remediator.log, terminal)
+    plot.play(Stage(world, narrator, lambda: exported_ghosts(exporter), (exporter, remediator)))
     after = _scan(config)
-    if before.ghosts:
+    if before.ghosts or name in PLOTS:
         terminal.heading("Afterwards")
         show_slots(terminal, after)
     if len(after.findings) > len(after.ghosts):
@@ -109,20 +112,9 @@ def _scan(config: Path) -> Report:
         return observer.refresh()
 
 
-def _watch(exporter: Server, narrator: Narrator) -> None:
-    """Until every ghost is gone, or held for a reason that time will not change."""
-    deadline = time.monotonic() + _LONGEST_STORY
-    while time.monotonic() < deadline:
-        ghosts = exported_ghosts(exporter)
-        narrator.catch_up()
-        if all(narrator.is_held_for_good(ghost["volume"]) for ghost in ghosts):
-            return
-        time.sleep(0.3)
-    raise DemoError(f"ghosts were still waiting after {_LONGEST_STORY}s")
-
-
 def _testify(terminal: Terminal, world: World) -> Exit:
-    if harm := world.harm():
+    mishaps = [f"{mishap.kind} in {mishap.slot} of VM {mishap.vmid}" for mishap in world.mishaps()]
+    if harm := world.harm() + mishaps:
         terminal.paragraph(f"Harm was done: {'; '.join(harm)}", style="bold red")
         return Exit.TROUBLE
     vms = [vm for region in world.regions.values() for vm in region.vms.values()]

@@ -17,16 +17,13 @@ waits and names the site's webhook token.
 """
 
 from collections.abc import Sequence
-from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
-
-import yaml
 
 from simulator import Disk
 from tests.e2e.stack.kube_api import Json
-from tests.e2e.stack.monitoring import Alertmanager, Prometheus, hurried, labels_of, write_yaml
-from tests.e2e.stack.process import ROOT, run
+from tests.e2e.stack.monitoring import labels_of
+from tests.e2e.stack.pipeline import Pipeline
+from tests.e2e.stack.process import run
 from tests.e2e.stack.services import Exporter, Remediator
 from tests.e2e.stack.site import Site
 from tests.e2e.stack.waiting import eventually
@@ -38,71 +35,49 @@ def play_main_job(
     site: Site, *, exporter_config: Sequence[Path], remediator_config: Sequence[Path]
 ) -> None:
     """Raises AssertionError at the first step that does not happen."""
-    directory, overrides = site.directory, _overrides(site)
-    with ExitStack() as running:
-        exporter = running.enter_context(Exporter(directory, [*exporter_config, overrides]))
-        remediator = running.enter_context(Remediator(directory, [*remediator_config, overrides]))
-        routes = _shipped_routes(remediator, site.webhook_token_file)
-        alertmanager = running.enter_context(Alertmanager(directory, routes))
-        targets = {"exporter": [exporter.address], "remediator": [remediator.address]}
-        rules = _shipped("csi-ghost.rules.yml")
-        prometheus = running.enter_context(Prometheus(directory, targets, rules, alertmanager))
-
-        before, doomed, *after = (site.attach(f"worker-{n}") for n in (1, 1, 1, 2))
-        live = [before, *after]
-        eventually(lambda: exporter.value("csi_ghost_vm_volume_attachments") == 4, "all are seen")
-        assert exporter.ghosts() == []
-        configs = _configs(site)
-        attachments = [site.attachment(disk) for disk in live]
-
-        _fail_to_unplug(site, doomed)
-        labels = labels_of(doomed)
-        assert eventually(exporter.ghosts, "the exporter shows the ghost") == [labels]
-        _check_metrics(exporter)
-        (alert,) = eventually(lambda: prometheus.firing(ALERT), "Prometheus fires the alert")
-        assert labels.items() <= alert.items()
-        eventually(lambda: alertmanager.alerts(ALERT), "Alertmanager has the alert")
-        eventually(
-            lambda: remediator.value("csi_ghost_webhook_requests_total", code="202"),
-            "the webhook accepts the alert",
-        )
-
-        eventually(lambda: not doomed.present, "the ghost is detached")
-        eventually(lambda: not prometheus.firing(ALERT), "the alert stops firing")
-        eventually(lambda: not alertmanager.alerts(ALERT), "Alertmanager resolves the alert")
-        eventually(lambda: remediator.value("csi_ghost_requests") == 0, "the request is closed")
-        assert exporter.value("csi_ghost_vm_ghost_disks") == 0
-        assert remediator.value("csi_ghost_detaches_total", outcome="detached") == 1
-        _check_metrics(remediator)
-
-        _check_events(site, doomed, drive=configs[doomed.vm.vmid].pop(doomed.slot))
-        assert _configs(site) == configs
-        assert [site.attachment(disk) for disk in live] == attachments
-        assert all(disk.vm.devices[disk.slot].mounted for disk in live)
-        assert len(site.simulator.proxmox.writes()) == 1
-        assert site.world.harm() == []
-        assert site.fences() == []
-        assert (exporter.stop(), remediator.stop()) == (0, 0)
+    pipeline = Pipeline(site, exporter_config=exporter_config, remediator_config=remediator_config)
+    with pipeline:
+        play_a_plain_ghost(site, pipeline)
+        assert (pipeline.exporter.stop(), pipeline.remediator.stop()) == (0, 0)
 
 
-def _overrides(site: Site) -> Path:
-    settings = {
-        "exporter": {"refresh_interval": "1s"},
-        "remediator": {"confirm_after": "3s", "webhook_token_file": str(site.webhook_token_file)},
-    }
-    return write_yaml(site.directory / "main-job.yaml", settings)
+def play_a_plain_ghost(site: Site, pipeline: Pipeline) -> None:
+    exporter, remediator = pipeline.exporter, pipeline.remediator
+    prometheus, alertmanager = pipeline.prometheus, pipeline.alertmanager
+    before, doomed, *after = (site.attach(f"worker-{n}") for n in (1, 1, 1, 2))
+    live = [before, *after]
+    eventually(lambda: exporter.value("csi_ghost_vm_volume_attachments") == 4, "all are seen")
+    assert exporter.ghosts() == []
+    configs = _configs(site)
+    attachments = [site.attachment(disk) for disk in live]
 
+    _fail_to_unplug(site, doomed)
+    labels = labels_of(doomed)
+    assert eventually(exporter.ghosts, "the exporter shows the ghost") == [labels]
+    _check_metrics(exporter)
+    (alert,) = eventually(lambda: prometheus.firing(ALERT), "Prometheus fires the alert")
+    assert labels.items() <= alert.items()
+    eventually(lambda: alertmanager.alerts(ALERT), "Alertmanager has the alert")
+    eventually(
+        lambda: remediator.value("csi_ghost_webhook_requests_total", code="202"),
+        "the webhook accepts the alert",
+    )
 
-def _shipped(name: str) -> dict[str, Any]:
-    return hurried(yaml.safe_load((ROOT / "alerts" / name).read_text()))
+    eventually(lambda: not doomed.present, "the ghost is detached")
+    eventually(lambda: not prometheus.firing(ALERT), "the alert stops firing")
+    eventually(lambda: not alertmanager.alerts(ALERT), "Alertmanager resolves the alert")
+    eventually(lambda: remediator.value("csi_ghost_requests") == 0, "the request is closed")
+    assert exporter.value("csi_ghost_vm_ghost_disks") == 0
+    assert remediator.value("csi_ghost_detaches_total", outcome="detached") == 1
+    _check_metrics(remediator)
 
-
-def _shipped_routes(remediator: Remediator, token_file: Path) -> dict[str, Any]:
-    config = _shipped("alertmanager.yml")
-    (webhook,) = (hook for one in config["receivers"] for hook in one.get("webhook_configs", []))
-    webhook["url"] = webhook["url"].replace("csi-ghost-remediator:19622", remediator.address)
-    webhook["http_config"]["authorization"]["credentials_file"] = str(token_file)
-    return config
+    _check_events(site, doomed, drive=configs[doomed.vm.vmid].pop(doomed.slot))
+    assert _configs(site) == configs
+    assert [site.attachment(disk) for disk in live] == attachments
+    assert all(disk.vm.devices[disk.slot].mounted for disk in live)
+    assert len(site.simulator.proxmox.requests("PUT")) == 1
+    assert site.world.harm() == []
+    assert site.fences() == []
 
 
 def _configs(site: Site) -> dict[int, Json]:
@@ -110,10 +85,7 @@ def _configs(site: Site) -> dict[int, Json]:
 
 
 def _fail_to_unplug(site: Site, disk: Disk) -> None:
-    disk.vm.unplug_fault = "timeout"
-    site.pod_goes(disk.volume)
-    eventually(lambda: not site.attachment(disk), "the VolumeAttachment vanishes")
-    disk.vm.unplug_fault = None
+    site.fail_unplug(disk, "timeout")
     assert disk.slot in disk.vm.devices, "QEMU still holds the disk"
     assert disk.slot not in disk.vm.default_view(), "the driver can no longer see it"
 

@@ -76,6 +76,22 @@ def pod(name: str, claim_name: str, **spec: object) -> Json:
     }
 
 
+def preferring(node_names: list[str]) -> Json:
+    """A pod's affinity for these nodes, the first far ahead of the next."""
+    terms = [
+        {
+            "weight": 100 // (1 + 2 * rank),
+            "preference": {
+                "matchExpressions": [
+                    {"key": "kubernetes.io/hostname", "operator": "In", "values": [name]}
+                ]
+            },
+        }
+        for rank, name in enumerate(node_names)
+    ]
+    return {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": terms}}
+
+
 def attachment(name: str, volume_name: str, node_name: str) -> Json:
     source = {"persistentVolumeName": volume_name}
     return {

@@ -20,7 +20,9 @@ from simulator import (
     attachment_metadata,
     detach_disk,
 )
-from tests.e2e.stack.kube_api import ATTACHMENTS, NODES, ApiError, Json, KubeApi
+from simulator._manifests import running_status
+from simulator.cluster import claimed_slot
+from tests.e2e.stack.kube_api import ATTACHMENTS, NODES, ApiError, Json, KubeApi, namespaced
 
 SYNC_INTERVAL = 0.2
 
@@ -51,26 +53,36 @@ class Attacher:
                 self._api.patch(path, {"metadata": {"finalizers": None}})
         elif not attachment["status"]["attached"]:
             self._api.patch(path, {"metadata": {"finalizers": [ATTACHER_FINALIZER]}})
-            slot = attach_disk(vm, volid)
-            self._report(path, attached=True, attachmentMetadata=attachment_metadata(slot))
+            try:
+                metadata = attachment_metadata(attach_disk(vm, volid))
+            except DriverError as error:
+                self._report(path, attachError={"message": str(error)})
+            else:
+                self._report(path, attached=True, attachmentMetadata=metadata, attachError=None)
 
     def _report(self, path: str, **status: object) -> None:
         self._api.patch(f"{path}/status", {"status": status})
 
 
 class Kubelet:
-    """It lists a volume in `volumesInUse` from before it is mounted until after it is unmounted."""
+    """It lists a volume in `volumesInUse` from before it is mounted until after it is unmounted.
+
+    It mounts whichever disk is in the slot that the attachment names, and then starts the pod.
+    """
 
     def __init__(self, api: KubeApi, world: World) -> None:
         self._api = api
         self._world = world
 
     def sync(self) -> None:
+        pods = self._api.items("/api/v1/pods")
         for found in self._api.items(NODES):
-            self._sync_node(self._world.node(found["metadata"]["name"]), found["status"])
+            node = self._world.node(found["metadata"]["name"])
+            mine = [pod for pod in pods if pod["spec"].get("nodeName") == node.name]
+            self._sync_node(node, found["status"], mine)
 
-    def _sync_node(self, node: Node, status: Json) -> None:
-        wanted = self._wanted(node)
+    def _sync_node(self, node: Node, status: Json, pods: list[Json]) -> None:
+        wanted = {volume for pod in pods for volume in self._volumes(pod)}
         for volume in node.mounts.keys() - wanted:
             node.mounts.pop(volume).use(self._world.clock(), mounted=False)
         in_use = sorted(volume.unique_name for volume in wanted)
@@ -78,24 +90,34 @@ class Kubelet:
             self._api.patch(f"{NODES}/{node.name}/status", {"status": {"volumesInUse": in_use}})
         attached = {entry["name"] for entry in status.get("volumesAttached", [])}
         for volume in wanted - node.mounts.keys():
-            if volume.unique_name in attached and (slot := node.vm.slot_of(volume.volid)):
-                node.vm.mount(slot, writing=True)
-                node.mounts[volume] = node.vm.devices[slot]
+            if volume.unique_name in attached:
+                self._mount(node, volume)
+        for pod in pods:
+            if pod["status"]["phase"] == "Pending" and self._volumes(pod) <= node.mounts.keys():
+                path = namespaced(pod["metadata"]["namespace"], "pods")
+                running = {"status": running_status(self._world.clock())}
+                self._api.patch(f"{path}/{pod['metadata']['name']}/status", running)
 
-    def _wanted(self, node: Node) -> set[Volume]:
+    def _mount(self, node: Node, volume: Volume) -> None:
+        found = self._api.find(f"{ATTACHMENTS}/{node.attachment_name(volume)}")
+        slot = claimed_slot(found) if found else None
+        if slot and (device := node.vm.stage(slot, volume.volid, writing=True)):
+            node.mounts[volume] = device
+
+    def _volumes(self, pod: Json) -> set[Volume]:
         claims = {
             (pod["metadata"]["namespace"], use["persistentVolumeClaim"]["claimName"])
-            for pod in self._api.items("/api/v1/pods", fieldSelector=f"spec.nodeName={node.name}")
             for use in pod["spec"]["volumes"]
         }
         return {one for one in self._world.volumes if (one.namespace, one.claim) in claims}
 
 
 class NodeAgents:
-    """Runs both in the background."""
+    """Runs both in the background. They wait while someone else holds `turn`."""
 
     def __init__(self, api: KubeApi, world: World) -> None:
         self._agents = (Attacher(api, world), Kubelet(api, world))
+        self.turn = threading.Lock()
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="node-agents")
 
@@ -111,6 +133,7 @@ class NodeAgents:
         while not self._stopping.wait(SYNC_INTERVAL):
             for agent in self._agents:
                 try:
-                    agent.sync()
-                except (ApiError, HTTPError, DriverError) as error:
+                    with self.turn:
+                        agent.sync()
+                except (ApiError, HTTPError) as error:
                     logging.getLogger(__name__).warning("will retry: %s", error)

@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from simulator import DETACH_TOKEN, DRIVER, FENCE, Disk, Node, Simulator, Vm, Volume
+from simulator.cluster import claimed_slot
+from simulator.vm import UnplugFault
 from simulator.witness import Witness
 from tests.e2e.stack import manifests
 from tests.e2e.stack.control_plane import ControlPlane
@@ -38,7 +40,7 @@ class Site:
         self.directory = directory
         self.simulator = Simulator()
         self.world = self.simulator.world
-        self.world.witness = Witness(self._has_attachment)
+        self.world.witness = Witness(self._has_attachment, self._claims)
         self.webhook_token = secrets.token_hex()
         self.webhook_token_file = directory / "webhook-token"
 
@@ -50,7 +52,7 @@ class Site:
         with ExitStack() as started:
             started.enter_context(self.simulator)
             self.simulator.kubernetes.stop()
-            started.enter_context(NodeAgents(self.api, self.world))
+            self._agents = started.enter_context(NodeAgents(self.api, self.world))
             self._running = started.pop_all()
         return self
 
@@ -106,15 +108,33 @@ class Site:
         )
         return volume
 
-    def pod_comes(self, node_name: str, volume: Volume) -> None:
-        """Create a pod that uses the volume, and wait for the real scheduler to place it."""
-        pods = namespaced(volume.namespace, "pods")
-        selector = {"kubernetes.io/hostname": node_name}
-        self.api.create(pods, manifests.pod(volume.claim, volume.claim, nodeSelector=selector))
-        eventually(
-            lambda: self.api.get(f"{pods}/{volume.claim}")["spec"].get("nodeName"),
-            f"pod {volume.claim} is scheduled",
+    def pod_comes(
+        self, node_name: str, volume: Volume, *, insist: bool = True, otherwise: str | None = None
+    ) -> str:
+        """Create a pod that uses the volume, and say where the real scheduler has placed it.
+
+        Unless it is to `insist`, it only prefers that node, and after that `otherwise`.
+        """
+        choices = [node_name, otherwise] if otherwise else [node_name]
+        spec = (
+            {"nodeSelector": {"kubernetes.io/hostname": node_name}}
+            if insist
+            else {"affinity": manifests.preferring(choices)}
         )
+        pod = manifests.pod(volume.claim, volume.claim, **spec)
+        self.api.create(namespaced(volume.namespace, "pods"), pod)
+        return eventually(
+            lambda: self.pod(volume)["spec"].get("nodeName"), f"pod {volume.claim} is scheduled"
+        )
+
+    def pod(self, volume: Volume) -> Json:
+        return self.api.get(f"{namespaced(volume.namespace, 'pods')}/{volume.claim}")
+
+    def pod_restarts(self, node_name: str, volume: Volume) -> str:
+        """As a StatefulSet's does: the new pod is there before the kubelet has unmounted."""
+        with self._agents.turn:
+            self.pod_goes(volume)
+            return self.pod_comes(node_name, volume, insist=False)
 
     def pod_goes(self, volume: Volume) -> None:
         path = f"{namespaced(volume.namespace, 'pods')}/{volume.claim}"
@@ -132,6 +152,14 @@ class Site:
         self.pod_comes(node_name, volume)
         return self.mounted(node_name, volume)
 
+    def fail_unplug(self, disk: Disk, fault: UnplugFault) -> Disk:
+        """Its pod goes, the driver's unplug meets the fault, and its retry reports success."""
+        disk.vm.unplug_fault = fault
+        self.pod_goes(disk.volume)
+        eventually(lambda: not self.attachment(disk), "the VolumeAttachment vanishes")
+        disk.vm.unplug_fault = None
+        return disk
+
     def leave_ghost(self, node_name: str) -> Disk:
         """A disk with a bound claim but no pod or VolumeAttachment."""
         return self.world.leave_ghost(node_name, volume=self.create_volume())
@@ -145,6 +173,14 @@ class Site:
 
     def fences(self) -> list[Json]:
         return self.attachments(FENCE)
+
+    def _claims(self, vm: Vm) -> dict[str, str | None]:
+        volids = {volume.pv: volume.volid for volume in self.world.volumes}
+        return {
+            volids[one["spec"]["source"]["persistentVolumeName"]]: claimed_slot(one)
+            for one in self.attachments()
+            if self.world.node(one["spec"]["nodeName"]).vm is vm and one["status"]["attached"]
+        }
 
     def _has_attachment(self, vm: Vm, volid: str) -> bool:
         names = {attachment["metadata"]["name"] for attachment in self.attachments()}
