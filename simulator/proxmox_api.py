@@ -63,7 +63,7 @@ def _dispatch(cluster: Cluster, region: Region, request: Request) -> Reply:
     return replace(reply, delay=call.delay) if call.delay else reply
 
 
-def _route(request: Request, path: str) -> tuple["Route", dict[str, str]]:
+def _route(request: Request, path: str) -> tuple["Route", Row]:
     if request.path.startswith("/api2/json/"):
         for route in _ROUTES:
             if route.method == request.method and (match := re.fullmatch(route.path, path)):
