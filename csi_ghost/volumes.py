@@ -48,6 +48,15 @@ class VolumeId(Struct, frozen=True, order=True, gc=False):
         named = _NAMED_AFTER.fullmatch(self.disk.rpartition("/")[2])
         return named[1] if named else None
 
+    @property
+    def owner(self) -> int | None:
+        """The VM id that Proxmox checks rights on: the directory, or else the one in the name."""
+        *directories, name = self.disk.split("/")
+        if directories and re.fullmatch(r"[0-9]{1,9}", directories[-1]):
+            return int(directories[-1])
+        named = _OWNER.match(name)
+        return int(named[1]) if named else None
+
     def is_owned_by(self, vmid: int) -> bool:
         """Proxmox goes by the directory on file storage, and by the name elsewhere."""
         *directories, name = self.disk.split("/")
