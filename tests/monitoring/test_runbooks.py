@@ -22,5 +22,6 @@ def test_a_printed_line_runs(lab, command, line):
     world.attach("worker-1", world.create_volume(zone="pve1", namespace="shop", claim="db"))
     lab.grant()
     lab.remediator().look()
-    result = command(*shlex.split(line)[1:])
-    assert result.status == 0, result.out + result.err
+    result = command(*shlex.split(line, comments=True)[1:])
+    # The scenario's volumes are local to their hosts, so a drain's answer is no.
+    assert result.status == (1 if "can-drain" in line else 0), result.out + result.err
