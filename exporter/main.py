@@ -1,7 +1,5 @@
 """`csi-ghost-exporter`."""
 
-import asyncio
-
 from aiohttp import web
 from prometheus_client import Gauge, generate_latest
 
@@ -10,19 +8,18 @@ from csi_ghost._reading import Reader
 from csi_ghost.clock import Clock, SystemClock
 from csi_ghost.loop import Loop
 from csi_ghost.settings import Settings
-from exporter.page import render_page
+from exporter._site import Site
 from exporter.refresher import Refresher
 
 PORT = 19621
-_NOTHING_FROM_OUTSIDE = {"Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'"}
 
 
 class Exporter:
     def __init__(self, settings: Settings, clock: Clock) -> None:
-        self._clock = clock
         self._observer = Reader(settings, clock, watch=True)
         self.refresher = Refresher(settings, self._observer, clock)
-        self.loop = Loop(self.refresher.refresh, clock=clock)
+        self._site = Site(settings, self.refresher, self._observer.kube, clock)
+        self.loop = Loop(self.step, clock=clock)
         self._observer.on_progress(self.loop.beat)
         self._registry = service.base_registry("exporter")
         self._stale = self._gauge("data_stale", "Whether the data is withheld as too old.")
@@ -36,8 +33,14 @@ class Exporter:
             "refresh_progress_timestamp_seconds", "When a read of Proxmox last ended."
         ).set_function(lambda: self.refresher.progressed_at)
 
+    def step(self) -> float:
+        """Returns the seconds until the next one is due."""
+        pause = self.refresher.refresh()
+        self._site.read_records()
+        return pause
+
     def routes(self) -> list[web.RouteDef]:
-        return [web.get("/", self._page)]
+        return self._site.routes()
 
     def metrics(self) -> bytes:
         publication = self.refresher.latest()
@@ -53,12 +56,6 @@ class Exporter:
 
     def _gauge(self, name: str, meaning: str) -> Gauge:
         return Gauge(f"csi_ghost_{name}", meaning, registry=self._registry)
-
-    async def _page(self, _: web.Request) -> web.Response:
-        refreshed_at = self.refresher.refreshed_at
-        age = self._clock.now() - refreshed_at if refreshed_at else None
-        page = await asyncio.to_thread(render_page, self.refresher.latest().report, age)
-        return web.Response(text=page, content_type="text/html", headers=_NOTHING_FROM_OUTSIDE)
 
 
 def main() -> None:

@@ -1,0 +1,197 @@
+"""What the status page says, as served. tests/e2e/test_page.py uses it in a browser."""
+
+import re
+from html.parser import HTMLParser
+
+import pytest
+
+from csi_ghost.service import build_app
+from exporter.page import CARDS_PER_PAGE
+from simulator import SCENARIOS, fleet
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.elements, self._open = [], []
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.elements.append({"tag": tag, "text": "", **dict(attributes)})
+        if tag not in ("meta", "link", "input"):
+            self._open.append(self.elements[-1])
+
+    def handle_endtag(self, tag):
+        assert self._open.pop()["tag"] == tag
+
+    def handle_data(self, text):
+        for element in self._open:
+            element["text"] += text
+
+    def all(self, *classes):
+        return [e for e in self.elements if set(classes) <= set(e.get("class", "").split())]
+
+    def text(self, name):
+        """Of the elements with that id or class."""
+        found = [e for e in self.elements if e.get("id") == name] or self.all(name)
+        return " ".join(" ".join(e["text"] for e in found).split())
+
+    @property
+    def nodes(self):
+        return [e["aria-label"] for e in self.elements if e["tag"] == "article"]
+
+    @property
+    def is_green(self):
+        return bool(self.all("verdict", "clean"))
+
+
+@pytest.fixture
+def browse(lab, aiohttp_client):
+    async def start():
+        exporter = lab.exporter()
+        exporter.step()
+        client = await aiohttp_client(build_app(exporter))
+
+        async def get(**query):
+            response = await client.get("/", params=query)
+            assert response.status == 200
+            return Page(await response.text())
+
+        get.step = exporter.step
+        return get
+
+    return start
+
+
+def claim(disk):
+    return f"{disk.volume.namespace}/{disk.volume.claim}"
+
+
+@pytest.mark.parametrize("name", [name for name in SCENARIOS if name != "etcd-restored"])
+async def test_every_finding_of_every_scenario_opens_with_its_next_step(lab, browse, name):
+    lab.load(name)
+    get = await browse()
+    rows = (await get()).all("row")
+    assert bool(rows) == bool(lab.scan().findings)
+    for row in {re.sub(r"scsi\d+", "", r["text"]).split()[0]: r for r in rows}.values():
+        assert "What to do" in (await get(open=row["id"].removeprefix("row-"))).text("panel")
+
+
+async def test_the_worst_node_comes_first_and_its_worst_finding_is_open(lab, browse):
+    world = lab.sim.load(fleet(12, 3, lab.clock.now))
+    world.leave_ghost("worker-2")
+    lost = world.strand_pod("worker-11", "absent")
+    world.vm(207).monitor_stuck = True
+    page = await (await browse())()
+    assert page.nodes[:5] == ["worker-11", "worker-7", "worker-2", "worker-1", "worker-3"]
+    assert f"{lost.slot} on worker-11" in page.text("panel")
+    assert lost.attachment_name in page.text("command")
+
+
+async def test_a_full_node_is_red_and_first_with_its_waiting_pod(lab, browse):
+    world = lab.load("healthy")
+    node = world.add_node("worker-9", limit=30)
+    for _ in range(29):
+        world.attach(node)
+    pod = world.pod_comes(node, world.create_volume())
+    world.settle()
+    page = await (await browse())()
+    assert (page.is_green, page.nodes[0]) == (False, "worker-9")
+    assert "no_free_slots" in page.text("panel")
+    assert pod in page.text("panel")
+    assert not [slot for slot in page.all("slot", "FREE") if "worker-9" in slot["id"]]
+
+
+async def test_search_finds_a_pod_claim_volume_pv_node_and_vm_id(lab, browse):
+    world = lab.sim.load(fleet(12, 2, lab.clock.now))
+    lost, live = world.strand_pod("worker-4", "absent"), world.attach("worker-4")
+    healthy = world.attach("worker-10")
+    get = await browse()
+    for disk, names in (
+        (lost, [world.node("worker-4").pods[lost.volume][0], claim(lost)]),
+        (live, [world.node("worker-4").pods[live.volume][0]]),
+        (healthy, [claim(healthy).upper(), healthy.volid, healthy.volume.pv[:16]]),
+    ):
+        for name in names:
+            page = await get(q=f" {name} ")
+            assert page.nodes == [disk.node.name], name
+            assert claim(disk) in page.text("panel")
+    for words, nodes in {"worker-1": ["worker-1"], "212": ["worker-12"], "20": []}.items():
+        assert (await get(q=words)).nodes == nodes
+    assert "ghostctl explain 'a;b'" in (await get(q="a;b")).text("no-match")
+
+
+async def test_a_large_fleet_comes_in_pages_and_a_link_finds_its_own(lab, browse):
+    lab.sim.load(fleet(CARDS_PER_PAGE + 2, 1, lab.clock.now))
+    get = await browse()
+    last = f"worker-{CARDS_PER_PAGE + 2}"
+    assert len((await get()).nodes) == CARDS_PER_PAGE
+    assert (await get(page=2)).nodes[-1] == (await get(page=10**20)).nodes[-1] == last
+    assert f"scsi1 on {last}" in (await get(open=f"{last}/scsi1")).text("panel")
+    assert (await get(page="-1²", open="\x00/x")).nodes[0] == "worker-1"
+
+
+async def test_old_data_shows_its_age_and_is_never_green(lab, browse):
+    lab.load("healthy")
+    get = await browse()
+    lab.clock.sleep(20)
+    page = await get()
+    assert (page.is_green, page.text("node-worker-2").count("read 20s ago")) == (True, 1)
+    lab.clock.sleep(40)
+    page = await get()
+    assert (page.is_green, page.text("age")) == (False, "Read 1m ago.")
+    assert page.all("old")
+    lab.clock.sleep(600)
+    assert "withheld" in (await get()).text("unread")
+
+
+@pytest.mark.parametrize("fault", ["QEMU does not answer", "stopped and its Node is not Ready"])
+async def test_a_silent_or_stopped_vm_is_incomplete_and_is_named(lab, browse, fault):
+    world = lab.load("healthy")
+    if "QEMU" in fault:
+        world.vm(203).monitor_stuck = True
+    else:
+        for disk in [d for d in world.volumes if world.node("worker-3") in d.nodes]:
+            world.pod_goes("worker-3", disk)
+        world.settle()
+        world.vm(203).stop()
+        world.set_ready("worker-3", False)
+    page = await (await browse())()
+    assert (page.is_green, page.nodes[0]) == (False, "worker-3")
+    assert re.search(f"Incomplete.*worker-3.*{fault}", page.text("unread"))
+
+
+async def test_in_a_storm_no_finding_advises_apply(lab, browse):
+    lab.load("etcd-restored")
+    get = await browse()
+    page = await get()
+    assert "This is a storm" in page.text("storm")
+    for row in page.all("row")[:3]:
+        panel = (await get(open=row["id"].removeprefix("row-"))).text("panel")
+        assert ("storm" in panel, "--apply" in panel) == (True, False)
+
+
+async def test_it_shows_what_the_remediator_holds_and_did_and_writes_nothing(lab, browse):
+    world = lab.load("crowded-vm")
+    lab.remediator(confirm_after=0).alert().run(30)
+    written = [len(endpoint.writes()) for endpoint in lab.sim.endpoints]
+    get = await browse()
+    page = await get()
+    assert re.search("Live.*The cap on detach is spent", page.text("mode"))
+    assert re.search("Holding 5 budget", page.text("holds"))
+    assert re.search("Held ?detach, as budget", page.text("panel"))
+    gone = next(ghost for ghost in world.ghosts if not ghost.present)
+    assert re.match("History 1 detached", (await get(q=claim(gone))).text("history"))
+    assert [len(endpoint.writes()) for endpoint in lab.sim.endpoints] == written
+
+
+async def test_it_works_with_an_account_that_may_read_neither_ledger_nor_pods(lab, browse):
+    ghost = lab.load("hidden-ghost").ghosts[0]
+    lab.world.kubernetes.denied.update({("*", "configmaps"), ("*", "pods")})
+    get = await browse()
+    get.step()
+    page = await get()
+    assert "account cannot read the ledger" in page.text("mode")
+    assert (page.text("holds"), page.text("unread")) == ("", "")
+    assert re.search(f"{claim(ghost)} Pods not listed", page.text("panel"))
+    assert sum("configmaps" in request.path for request in lab.sim.kubernetes.requests()) == 1
