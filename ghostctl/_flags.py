@@ -85,6 +85,11 @@ def one_name(text: str) -> str:
     return text.strip()
 
 
+def is_vm_id(name: str) -> bool:
+    """`201`, or `region/201`."""
+    return name.rpartition("/")[2].isdecimal()
+
+
 def node_names(ctx: typer.Context, incomplete: str) -> list[str]:
     """For the shell's completion, which must stay silent when the cluster cannot be read."""
     from contextlib import closing

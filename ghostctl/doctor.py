@@ -1,12 +1,15 @@
 """`ghostctl doctor`."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import chain
 
+from csi_ghost._reading import Reader
 from csi_ghost.clock import SystemClock
-from csi_ghost.observer import Observer
+from csi_ghost.report import Report
 from csi_ghost.settings import Settings
 from csi_ghost.text import counted
+from ghostctl._optional import check_privileges, check_rights
 from ghostctl.checks import (
     Check,
     Level,
@@ -18,43 +21,81 @@ from ghostctl.checks import (
 from ghostctl.exits import Exit
 from ghostctl.terminal import Terminal
 
-_STYLES = {Level.OK: "green", Level.WARN: "yellow", Level.FAIL: "bold red"}
+_STYLES = {Level.OK: "green", Level.NOTE: "cyan", Level.WARN: "yellow", Level.FAIL: "bold red"}
 _MARGIN = 8
 
 
-def run(settings: Settings, role: str | None) -> Exit:
-    must_detach = role == "remediator" or not settings.remediator.dry_run
-    for_remediator = None if role == "exporter" else Level.FAIL if must_detach else Level.WARN
+def run(settings: Settings, role: str | None, *, as_json: bool = False) -> Exit:
     terminal = Terminal()
-    tally: Counter[Level] = Counter()
-
-    def show(title: str, checks: Iterable[Check]) -> None:
-        terminal.line((title, "bold"))
-        for check in checks:
-            tally[check.level] += 1
-            _show_check(terminal, check)
-
-    with Observer(settings, SystemClock()) as observer:
-        show("Settings", check_settings(settings, for_remediator))
-        report = observer.refresh(with_statuses=False)
-        for cluster in settings.clusters:
-            proxmox = observer.proxmox(cluster.region)
-            show(
-                f"Proxmox {cluster.region}", check_proxmox(cluster, proxmox, report, for_remediator)
-            )
-        show("Kubernetes", check_kubernetes(observer.kube, for_remediator))
-        show("Nodes", check_nodes(report))
+    done: list[tuple[str, Check]] = []
+    with Reader(settings, SystemClock()) as reader:
+        for section, checks in _sections(settings, role, reader):
+            for number, check in enumerate(checks):
+                done.append((section, check))
+                if not as_json:
+                    _show(terminal, "" if number else section, check)
+    tally = Counter(check.level for _, check in done)
     failures, warnings = tally[Level.FAIL], tally[Level.WARN]
-    terminal.heading(f"{counted(failures, 'failure')}, {counted(warnings, 'warning')}.")
+    if as_json:
+        rows = [_as_json(section, check) for section, check in done]
+        terminal.json({"failures": failures, "warnings": warnings, "checks": rows})
+    else:
+        terminal.heading(f"{counted(failures, 'failure')}, {counted(warnings, 'warning')}.")
     return Exit.TROUBLE if failures else Exit.OK
 
 
-def _show_check(terminal: Terminal, check: Check) -> None:
-    problem, _, fix = check.text.partition(" Fix: ")
-    terminal.paragraph(problem, _MARGIN, _STYLES[check.level], label=f"  {check.level.value}")
-    if fix.startswith(("pveum ", "qm ")):
-        terminal.paragraph("Fix, on a Proxmox host:", _MARGIN)
-        for command in fix.split("; "):
-            terminal.line(" " * (_MARGIN + 2), (command, "cyan"))
-    elif fix:
-        terminal.paragraph(f"Fix: {fix}", _MARGIN)
+def _sections(
+    settings: Settings, role: str | None, reader: Reader
+) -> Iterator[tuple[str, Iterable[Check]]]:
+    must_act = role == "remediator" or not settings.remediator.dry_run
+    for_remediator = None if role == "exporter" else Level.FAIL if must_act else Level.WARN
+    yield "Settings", check_settings(settings, for_remediator)
+    report = reader.refresh(with_statuses=False)
+    for cluster in settings.clusters:
+        region = cluster.region
+        required = check_proxmox(cluster, reader.proxmox(region), report, for_remediator)
+        optional = check_privileges(reader, region, report, for_remediator=bool(for_remediator))
+        yield f"Proxmox {region}", chain(required, optional)
+    optional = check_rights(reader.kube, settings, report, for_exporter=role == "exporter")
+    yield "Kubernetes", chain(check_kubernetes(reader.kube, for_remediator), optional)
+    if for_remediator and not report.outage:
+        yield "Actions", _check_actions(settings, reader, report, for_remediator)
+    yield "Nodes", check_nodes(report)
+
+
+def _check_actions(
+    settings: Settings, reader: Reader, report: Report, level: Level
+) -> Iterator[Check]:
+    # The rights of a detach are those of the remediator itself, which are checked already.
+    for action in (action for action in settings.remediator.actions if action != "detach"):
+        from remediator.preflight import missing_for
+
+        missing = missing_for(action, reader, report)
+        yield from (Check.of(level, lack, f"{action}: ") for lack in missing)
+        if not missing:
+            yield Check(Level.OK, f"{action} has every right that it needs")
+
+
+def _show(terminal: Terminal, title: str, check: Check) -> None:
+    if title:
+        terminal.line((title, "bold"))
+    terminal.paragraph(check.text, _MARGIN, _STYLES[check.level], label=f"  {check.level.value}")
+    lead = "To add it" if check.level is Level.NOTE else "Fix"
+    if check.fix:
+        terminal.paragraph(f"{lead}: {check.fix}", _MARGIN)
+    if check.commands:
+        terminal.paragraph(
+            "On a Proxmox host:" if check.fix else f"{lead}, on a Proxmox host:", _MARGIN
+        )
+    for command in check.commands:
+        terminal.line(" " * (_MARGIN + 2), (command, "cyan"))
+
+
+def _as_json(section: str, check: Check) -> dict[str, object]:
+    return {
+        "section": section,
+        "level": check.level.value.lower(),
+        "text": check.text,
+        "fix": check.fix or None,
+        "commands": list(check.commands),
+    }

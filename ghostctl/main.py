@@ -67,14 +67,15 @@ def _settings(
         warn(warning)
     # The command reports a kubeconfig that does not load, after any more basic fault.
     with suppress(SettingsError), closing(KubeReader(settings.kubernetes)) as kube:
-        Terminal(stderr=True).line((f"Kubernetes: {kube.server}", "dim"))
+        chosen = f", context {kube.context}" if kube.context else ""
+        Terminal(stderr=True).line((f"Kubernetes: {kube.server}{chosen}", "dim"))
     return settings
 
 
 def _node(settings: "Settings", name: str) -> str:
     from ghostctl.lookup import resolve_node
 
-    return resolve_node(settings, name) if name.isdecimal() else name
+    return resolve_node(settings, name) if _flags.is_vm_id(name) else name
 
 
 def _print_version(wanted: bool) -> None:
@@ -137,10 +138,7 @@ def scan(
     from ghostctl.scan import run
 
     settings = _settings(files, namespace, kubeconfig, context)
-    node = node and _node(settings, node)
-    raise typer.Exit(
-        run(settings, node, as_json=output is Format.JSON, **({"watch": True} if watch else {}))
-    )
+    raise typer.Exit(run(settings, node, as_json=output is Format.JSON, watch=watch))
 
 
 @app.command(cls=Command)
@@ -357,7 +355,7 @@ def doctor(
     from ghostctl.doctor import run
 
     settings = _settings(files, namespace, kubeconfig, context)
-    raise typer.Exit(run(settings, role))
+    raise typer.Exit(run(settings, role, as_json=output is Format.JSON))
 
 
 @app.command(cls=Command)

@@ -7,24 +7,20 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import reduce
 
-from csi_ghost.durations import format_duration
+from csi_ghost._records.ledger import MAX_PAUSES, Ledger, Pause
+from csi_ghost._records.scope import Scope
 from csi_ghost.errors import SettingsError, Unknown, or_unknown
 from csi_ghost.kube.api import Kube
 from csi_ghost.kube.reading import read_cluster
 from csi_ghost.settings import Settings
+from ghostctl._flags import is_vm_id
+from ghostctl._records import describe_pause as describe_pause
 from ghostctl.exits import Exit
-from ghostctl.lookup import read_ledger_or_warn, unknown_node, unknown_volume
+from ghostctl.lookup import read_ledger_or_warn, resolve_node, unknown_node, unknown_volume
 from ghostctl.terminal import Terminal, warn
-from remediator.ledger import MAX_PAUSES, Ledger, Pause
-from remediator.scope import Scope
 from remediator.store import LedgerStore
 
 Names = str | Sequence[str] | None
-
-
-def describe_pause(pause: Pause, now: float) -> str:
-    end = "until resumed" if pause.until is None else f"for {format_duration(pause.until - now)}"
-    return f"{pause.scope}, {end}, by {pause.by}: {pause.reason}"
 
 
 def pause(
@@ -84,11 +80,7 @@ def _listed(names: Names) -> Sequence[str]:
 
 def _nodes(settings: Settings, names: Names) -> list[str]:
     """A name need not exist yet, but a VM's id must lead to a node."""
-    from ghostctl import lookup
-
-    return [
-        lookup.resolve_node(settings, name) if name.isdecimal() else name for name in _listed(names)
-    ]
+    return [resolve_node(settings, name) if is_vm_id(name) else name for name in _listed(names)]
 
 
 def _scopes(nodes: Sequence[str], volumes: Sequence[str]) -> list[Scope]:

@@ -1,106 +1,217 @@
-"""`ghostctl status`: the ledger and the fences. It needs Kubernetes alone."""
+"""`ghostctl status`: what the remediator is doing, and what of ours stands in the clusters."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 
 import msgspec
+from msgspec import Struct
 
-from csi_ghost.clock import SystemClock, rfc3339
+from csi_ghost._advice import Context
+from csi_ghost._records.journal import Held
+from csi_ghost._records.records import DETACH, Records
 from csi_ghost.durations import format_duration
 from csi_ghost.errors import Unknown, or_unknown
-from csi_ghost.kube.api import Kube
+from csi_ghost.kube._reader import KubeReader
 from csi_ghost.kube.objects import Fence
 from csi_ghost.kube.reading import read_fences
-from csi_ghost.settings import RemediatorSettings, Settings
+from csi_ghost.settings import Settings
 from csi_ghost.text import counted
+from ghostctl._records import (
+    act_as_json,
+    cannot_read,
+    describe_pause,
+    place,
+    records_or_warn,
+    show_act,
+)
+from ghostctl._standing import Limit, Placeholders, read_limits, read_placeholders
 from ghostctl.exits import Exit
-from ghostctl.lookup import read_ledger_or_warn
-from ghostctl.pauses import describe_pause
 from ghostctl.terminal import Terminal
-from remediator.guards import CALM_AFTER
-from remediator.ledger import Attempt, Disk, HeldDisk, Ledger, Outcome
+
+_MODE_STYLES = {"live": "green", "dry_run": "cyan", "absent": "yellow", "paused": "yellow"}
+_ATTEMPTS_SHOWN = 50
+
+
+class _Budgets(Struct, frozen=True):
+    cap: int
+    window: float
+    left: Mapping[str, int]
 
 
 def run(settings: Settings, *, as_json: bool) -> Exit:
-    with closing(Kube(settings.kubernetes)) as kube:
+    with closing(KubeReader(settings.kubernetes)) as kube:
         # Fences first: they block pods, so they must show even if the ledger is corrupt.
         fences = read_fences(kube)
-        ledger = or_unknown(read_ledger_or_warn, kube)
-    now = SystemClock().now()
+        records = records_or_warn(kube)
+        limits = or_unknown(read_limits, kube)
+        now = kube.clock.now()
+    terminal = Terminal()
     if as_json:
-        Terminal().json(_as_json(ledger, fences, settings.remediator, now))
+        document = _records_as_json(records, settings, now)
+        placeholders = read_placeholders(settings, records)
+        terminal.json(document | _standing_as_json(fences, limits, placeholders))
     else:
-        terminal = Terminal()
         terminal.line(("Namespace: ", "bold"), settings.kubernetes.namespace)
-        if isinstance(ledger, Unknown):
-            terminal.paragraph(f"All work is held: {ledger.cause}", style="bold red")
+        if isinstance(records, Unknown):
+            terminal.paragraph(cannot_read(records), style="bold red")
         else:
-            _show_ledger(terminal, ledger, settings.remediator, now)
+            _show_records(terminal, records, settings, now)
         _section(terminal, "Fences", (_fence(fence, now) for fence in fences))
-        if isinstance(ledger, Ledger):
-            _show_attempts(terminal, ledger.attempts)
-    return Exit.UNREADABLE if isinstance(ledger, Unknown) else Exit.OK
+        _show_limits(terminal, limits)
+        if isinstance(records, Records):
+            _show_attempts(terminal, records, settings)
+        # Last, since it alone may have to wait for Proxmox.
+        _show_placeholders(terminal, read_placeholders(settings, records))
+    return Exit.UNREADABLE if isinstance(records, Unknown) else Exit.OK
 
 
-def _as_json(
-    ledger: Ledger | Unknown, fences: Sequence[Fence], rules: RemediatorSettings, now: float
-) -> object:
-    standing = [
-        {
-            "name": fence.name,
-            "k8s_node": fence.node,
-            "volume": str(fence.volume) if fence.volume else None,
-            "expires_at": fence.expires_at,
-        }
-        for fence in fences
-    ]
-    if isinstance(ledger, Unknown):
-        return {"complete": False, "unread": [ledger.cause], "fences": standing}
-    return msgspec.to_builtins(
-        {
-            "complete": True,
-            "budget_remaining": ledger.budget_left(rules.max_detaches, rules.window, now),
-            "storm_seen_at": ledger.storm_seen_at,
-            "requests": ledger.open_requests(now),
-            "holds": ledger.holds,
-            "backoffs": ledger.active_backoffs(now),
-            "pauses": ledger.active_pauses(now),
-            "fences": standing,
-            "attempts": [msgspec.to_builtins(a) | {"undo": a.undo} for a in ledger.attempts],
-        }
-    )
+def _budgets(records: Records, settings: Settings, now: float) -> _Budgets:
+    """By the running remediator's rules, which need not be those of whoever asks."""
+    mode = records.mode(now)
+    rules = mode.presence if mode.presence and mode.state != "absent" else settings.remediator
+    used = (act.action for act in records.attempts() if act.counts_at(now, rules.window))
+    left = {
+        action: records.budget_left(action, rules.max_detaches, rules.window, now)
+        for action in (DETACH, *rules.actions, *used)
+    }
+    return _Budgets(rules.max_detaches, rules.window, left)
 
 
-def _show_ledger(terminal: Terminal, ledger: Ledger, rules: RemediatorSettings, now: float) -> None:
-    left = ledger.budget_left(rules.max_detaches, rules.window, now)
-    window = format_duration(rules.window)
-    terminal.line(
-        ("Budget: ", "bold"), f"{left} of {rules.max_detaches} attempts left per {window}"
-    )
-    if (calm_in := (ledger.storm_seen_at or 0) + CALM_AFTER - now) > 0:
+def _records_as_json(
+    records: Records | Unknown, settings: Settings, now: float
+) -> dict[str, object]:
+    if isinstance(records, Unknown):
+        return {"complete": False, "unread": [records.cause]}
+    ledger, mode, budgets = records.ledger, records.mode(now), _budgets(records, settings, now)
+    presence = msgspec.to_builtins(mode.presence) or {}
+    detaches = {a.id: msgspec.to_builtins(a) | {"undo": a.undo} for a in ledger.attempts}
+    document = {
+        "complete": True,
+        "remediator": {"state": mode.state, "summary": mode.summary, **presence},
+        "budget_remaining": budgets.left[DETACH],
+        "budgets": budgets.left,
+        "storm_seen_at": ledger.storm_seen_at,
+        "requests": [
+            {"alert": alert, **msgspec.to_builtins(request)}
+            for alert, requests in records.requests(now).items()
+            for request in requests
+        ],
+        "holds": records.holds(),
+        "backoffs": ledger.active_backoffs(now),
+        "pauses": ledger.active_pauses(now),
+        "exposed": records.journal.exposed(now),
+        "attempts": [
+            act_as_json(act)
+            | {"drive": act.drive, "counts_until": act.counts_until}
+            | {"lands_by": act.lands_by}
+            | detaches.get(act.id, {})
+            for act in records.attempts()
+        ],
+    }
+    return dict(msgspec.to_builtins(document))
+
+
+def _standing_as_json(
+    fences: Sequence[Fence], limits: Sequence[Limit] | Unknown, placeholders: Placeholders | None
+) -> dict[str, object]:
+    is_whole = placeholders is not None and not placeholders.unread
+    return {
+        "fences": [
+            {
+                "name": fence.name,
+                "k8s_node": fence.node,
+                "volume": str(fence.volume) if fence.volume else None,
+                "expires_at": fence.expires_at,
+            }
+            for fence in fences
+        ],
+        "limits": None if isinstance(limits, Unknown) else msgspec.to_builtins(limits),
+        "placeholders": msgspec.to_builtins(placeholders.found) if placeholders else [],
+        "placeholders_complete": is_whole,
+    }
+
+
+def _show_records(terminal: Terminal, records: Records, settings: Settings, now: float) -> None:
+    ledger, mode, budgets = records.ledger, records.mode(now), _budgets(records, settings, now)
+    terminal.line(("Remediator: ", "bold"), (mode.summary, _MODE_STYLES.get(mode.state, "red")))
+    if presence := mode.presence:
+        actions, age = ", ".join(presence.actions) or "none", now - presence.seen_at
+        terminal.paragraph(
+            f"Set to {'a dry run' if presence.dry_run else 'live'}, with actions: {actions}. "
+            f"So said {presence.by}, {format_duration(age)} ago.",
+            2,
+            "dim",
+        )
+    for action, left in budgets.left.items():
+        terminal.line(
+            ("Budget: ", "bold"),
+            f"{left} of {budgets.cap} attempts left per {format_duration(budgets.window)}, "
+            f"for {action}",
+        )
+    if (calm_in := ledger.storm_left(now)) and mode.state != "storm":
         terminal.line((f"Storm: all work is held for {format_duration(calm_in)} more", "bold red"))
+    _show_exposed(terminal, records, Context.of(settings), now)
     requests = (
-        f"{request.scope}; alerted {format_duration(now - request.alerted_at)} ago"
-        for request in ledger.open_requests(now)
+        f"{request.scope}; {alert} alerted {format_duration(now - request.alerted_at)} ago"
+        for alert, requests in records.requests(now).items()
+        for request in requests
     )
     backoffs = (
         f"{b.vm}: {format_duration(b.until - now)} more, after {counted(b.failures, 'failure')}"
         for b in ledger.active_backoffs(now)
     )
     _section(terminal, "Requests", requests)
-    _section(terminal, "Holds of those requests", (_hold(held, now) for held in ledger.holds))
+    _section(terminal, "Holds of those requests", (_hold(held, now) for held in records.holds()))
     _section(terminal, "Back-offs", backoffs)
     _section(terminal, "Pauses", (describe_pause(p, now) for p in ledger.active_pauses(now)))
 
 
-def _show_attempts(terminal: Terminal, attempts: Sequence[Attempt]) -> None:
+def _show_exposed(terminal: Terminal, records: Records, context: Context, now: float) -> None:
+    if exposed := records.journal.exposed(now):
+        terminal.heading(f"Exposed slots ({len(exposed)})", "bold red")
+    for exposure in exposed:
+        disk = exposure.disk
+        terminal.paragraph(
+            f"{place(disk)}, for {format_duration(now - exposure.since)}: the driver may take it "
+            f"for free, and the next pod there would mount {disk.volume}",
+            4,
+            label="  -",
+        )
+        terminal.line("    ", (context.kubectl("cordon", disk.k8s_node), "cyan"))
+        terminal.line("    ", (context.ghostctl("explain", disk.k8s_node), "cyan"))
+
+
+def _show_limits(terminal: Terminal, limits: Sequence[Limit] | Unknown) -> None:
+    if isinstance(limits, Unknown):
+        terminal.heading("Lowered limits: unknown", "bold yellow")
+        terminal.paragraph(limits.cause, 4)
+    else:
+        lines = (f"{each.k8s_node}: {each.count}, down from {each.original}" for each in limits)
+        _section(terminal, "Lowered limits", lines)
+
+
+def _show_placeholders(terminal: Terminal, placeholders: Placeholders | None) -> None:
+    if placeholders is None:
+        return
+    lines = [
+        f"{each.k8s_node}, VM {each.vmid} in {each.pve_cluster}, {each.slot}"
+        for each in placeholders.found
+    ]
+    if lines or not placeholders.unread:
+        _section(terminal, "Placeholders", lines)
+    else:
+        terminal.heading("Placeholders: unknown", "bold yellow")
+    for cause in placeholders.unread:
+        terminal.paragraph(f"Not read: {cause}", 4, "yellow")
+
+
+def _show_attempts(terminal: Terminal, records: Records, settings: Settings) -> None:
+    attempts = records.attempts()
     terminal.heading("Recent attempts" if attempts else "Recent attempts: none")
-    for attempt in reversed(attempts):
-        headline = f"{rfc3339(attempt.started_at)} {attempt.outcome or 'under way'}"
-        terminal.paragraph(f"{headline}: {_place(attempt.disk)}", 4, label="  -")
-        terminal.paragraph(f"{attempt.detail or 'no outcome yet'} (by {attempt.by})", 4, "dim")
-        if attempt.outcome is not Outcome.REJECTED:
-            terminal.line("    ", ("undo: ", "cyan"), attempt.undo)
+    for act in reversed(attempts[-_ATTEMPTS_SHOWN:]):
+        show_act(terminal, act, settings)
+    if more := len(records.history()) - len(attempts[-_ATTEMPTS_SHOWN:]):
+        terminal.paragraph(f"`ghostctl history` has {more} more, dry runs included.", 2, "dim")
 
 
 def _section(terminal: Terminal, title: str, lines: Iterable[str]) -> None:
@@ -110,13 +221,10 @@ def _section(terminal: Terminal, title: str, lines: Iterable[str]) -> None:
         terminal.paragraph(line, 4, label="  -")
 
 
-def _place(disk: Disk) -> str:
-    return f"{disk.k8s_node}, {disk.vm}, {disk.slot}"
-
-
-def _hold(held: HeldDisk, now: float) -> str:
+def _hold(held: Held, now: float) -> str:
+    what = ", ".join(filter(None, (place(held.disk), held.disk.volume)))
     age = format_duration(now - held.since)
-    return f"{held.reason} for {age}: {_place(held.disk)}, {held.disk.volume}; {held.detail}"
+    return f"{held.reason} for {age}: {held.action} of {what}; {held.detail}"
 
 
 def _fence(fence: Fence, now: float) -> str:

@@ -1,0 +1,148 @@
+"""The rights that csi-ghost works without, and what `ghostctl doctor` says each would add."""
+
+from collections.abc import Iterator, Mapping
+
+from msgspec import Struct
+
+from csi_ghost._reading import Reader
+from csi_ghost.durations import format_duration
+from csi_ghost.errors import Unknown, or_unknown
+from csi_ghost.kube._reader import KubeReader
+from csi_ghost.kube.objects import Cluster
+from csi_ghost.permissions import (
+    AGENT,
+    CDROM,
+    CONFIG_MAPS,
+    LEDGER_NAME,
+    MONITOR,
+    PODS,
+    STORAGE_AUDIT,
+    WATCH_RIGHTS,
+    Right,
+    pveum_lines,
+)
+from csi_ghost.report import Report
+from csi_ghost.settings import Settings
+from ghostctl.checks import Check, Level
+
+
+class _Privilege(Struct, frozen=True):
+    name: str
+    adds: str
+    serves_exporter: bool = False
+    # Why it is not worth its price on Proxmox 8.
+    before_9: str = ""
+
+
+_PRIVILEGES = (
+    _Privilege(
+        MONITOR,
+        "QEMU's monitor, which shows a damaged slot even when it is empty, clears a ghost whose "
+        "slot is sound, and is what `quarantine` goes by",
+        serves_exporter=True,
+        before_9="there it takes VM.Monitor, which grants far more",
+    ),
+    _Privilege(
+        AGENT,
+        "the guest agent, which vetoes the detach of a disk that the guest has mounted",
+        before_9="there it takes VM.Monitor, which also runs commands in the guest",
+    ),
+    _Privilege(
+        STORAGE_AUDIT,
+        "putting an entry back after a failed detach, so that no pod gets its slot; also `ghostctl "
+        "undo` and `ghostctl orphans`. It cannot destroy a volume",
+    ),
+    _Privilege(CDROM, "the placeholder with which `quarantine` blocks a poisoned slot"),
+)
+
+
+class _Version(Struct):
+    version: str
+
+
+def check_privileges(
+    reader: Reader, region: str, report: Report, *, for_remediator: bool
+) -> Iterator[Check]:
+    vmids = sorted(vm.vmid for vm in report.node_vms if vm.region == region)
+    if not vmids or report.snapshot.regions[region]:
+        return
+    proxmox = reader.proxmox(region)
+    running = or_unknown(proxmox.get, "version", _Version)
+    if isinstance(running, Unknown):
+        yield Check.of(Level.WARN, running, "its version is unknown: ")
+        return
+    is_old = running.version.startswith(("7.", "8."))
+    for privilege in _PRIVILEGES:
+        if not (for_remediator or privilege.serves_exporter):
+            continue
+        paths = _storages(report, region) if privilege.name == STORAGE_AUDIT else _vms(vmids)
+        granted = {path: reader.may(region, privilege.name, path) for path in paths}
+        lacking = [paths[path] for path, may in granted.items() if may is False]
+        if unknown := next((may for may in granted.values() if isinstance(may, Unknown)), None):
+            yield Check.of(Level.WARN, unknown, f"{privilege.name} could not be checked: ")
+        elif is_old and privilege.before_9:
+            yield Check(
+                Level.NOTE,
+                f"on Proxmox 9, {privilege.name} adds {privilege.adds}. Not recommended on "
+                f"{running.version}: {privilege.before_9}",
+            )
+        elif lacking:
+            where = "" if len(lacking) == len(paths) else f", missing on {_named(lacking)},"
+            yield Check(
+                Level.NOTE,
+                f"{privilege.name}{where} would add {privilege.adds}",
+                commands=pveum_lines(privilege.name, proxmox.identity),
+            )
+        else:
+            yield Check(Level.OK, f"{privilege.name} adds {privilege.adds}")
+
+
+def _vms(vmids: list[int]) -> Mapping[str, str]:
+    return {f"/vms/{vmid}": f"VM {vmid}" for vmid in vmids}
+
+
+def _storages(report: Report, region: str) -> Mapping[str, str]:
+    drives = (
+        vm.config.entries[slot].drive
+        for vm in report.vms
+        if vm.vm.id.region == region
+        for slot in vm.csi_slots
+    )
+    names = sorted({drive.volume.storage for drive in drives if drive.volume})
+    return {f"/storage/{name}": f"storage {name}" for name in names} or {"/storage": "any storage"}
+
+
+def _named(places: list[str]) -> str:
+    return ", ".join(places[:5]) + (f" and {len(places) - 5} more" if len(places) > 5 else "")
+
+
+def check_rights(
+    kube: KubeReader, settings: Settings, report: Report, *, for_exporter: bool
+) -> Iterator[Check]:
+    cluster = report.snapshot.cluster
+    if not isinstance(cluster, Cluster):
+        return
+    attachments = sum(map(len, cluster.attachments.values()))
+    objects = 2 * len(cluster.nodes) + sum(map(len, cluster.volumes.values())) + attachments
+    period = format_duration(settings.exporter.refresh_interval)
+    offers: dict[tuple[Right, ...], tuple[str, str]] = {
+        WATCH_RIGHTS: (
+            "save",
+            f"listing about {objects:,} objects every {period}: at rest, a service that watches "
+            "reads next to nothing",
+        )
+    }
+    if for_exporter:
+        ledger = Right("get", CONFIG_MAPS, kube.namespace, LEDGER_NAME)
+        offers[(Right("list", PODS),)] = "add", "the pods of each finding to the status page"
+        offers[(ledger,)] = "add", "the remediator's holds and history to the status page"
+    for rights, (verb, gain) in offers.items():
+        granted = {right: or_unknown(kube.allows, right) for right in rights}
+        name = "`watch`" if rights is WATCH_RIGHTS else f"`{rights[0]}`"
+        if unknown := next((may for may in granted.values() if isinstance(may, Unknown)), None):
+            yield Check.of(Level.WARN, unknown, f"{name} could not be checked: ")
+        elif lacking := [right for right, may in granted.items() if not may]:
+            fix = f"grant {', '.join(map(str, lacking))}, as the Helm chart does"
+            yield Check(Level.NOTE, f"{name} would {verb} {gain}", fix)
+        else:
+            yield Check(Level.OK, f"{name} {verb}s {gain}")

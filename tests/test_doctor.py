@@ -1,0 +1,175 @@
+"""`ghostctl doctor`: what it requires, what it offers, and fixes that run as printed."""
+
+import json
+import subprocess
+
+import pytest
+import yaml
+
+from csi_ghost.clock import SystemClock
+from simulator import ADMINISTRATOR, DETACH_TOKEN, READ_TOKEN
+from tests.lab import ACTIONS, RIGHTS
+
+# As the real one does, it refuses to add a role twice and to change one that does not exist.
+PVEUM = """pveum() {
+  case "$1 $2" in
+    "role add") [ ! -e "$3" ] && touch "$3" ;;
+    "role modify") [ -e "$3" ] ;;
+    "acl modify") [ -e "$7" ] && echo "$3 $5 $7" ;;
+    *) false ;;
+  esac
+}"""
+
+
+@pytest.fixture
+def doctor(lab, ghostctl):
+    """Its exit status, and its checks of one level."""
+
+    def run(level, role="remediator", config=None, **sections):
+        config = config or lab.config(**sections)
+        result = ghostctl("doctor", "-c", config, "--role", role, "-o", "json")
+        return result.status, [c for c in json.loads(result.out)["checks"] if c["level"] == level]
+
+    return run
+
+
+def about(checks, words):
+    (check,) = [check for check in checks if words in check["text"]]
+    return check
+
+
+def grants(world):
+    return world.region().accounts[DETACH_TOKEN].grants
+
+
+def test_it_passes_a_sound_cluster_and_writes_nothing(lab, ghostctl):
+    lab.load("healthy")
+    result = ghostctl("doctor", "-c", lab.config(token=READ_TOKEN), "--role", "exporter")
+    assert (result.status, result.says("0 failures, 0 warnings")) == (0, True)
+    assert [write for endpoint in lab.sim.endpoints for write in endpoint.writes()] == []
+
+
+@pytest.mark.parametrize(
+    ("damage", "status", "words"),
+    [
+        (lambda w: grants(w).clear(), 1, "--tokens 'ghost@pve!remediator' --roles GhostRead"),
+        (lambda w: grants(w).update({"/vms/202": set()}), 1, "worker-2: The node has no verified"),
+        (lambda w: grants(w).update({"/vms/202": {"VM.Audit"}}), 1, "cannot detach from VM 202"),
+        (lambda w: grants(w).update({"/": set(ADMINISTRATOR)}), 0, "could destroy volumes"),
+        (lambda w: w.region().rotate(DETACH_TOKEN), 1, "check token_id and token_secret"),
+        (lambda w: w.kubernetes.denied.add(("list", "pods")), 1, "permission: list pods"),
+        (lambda w: w.vm(201).config.update(hotplug="usb"), 1, "qm set 201 --hotplug"),
+        (lambda w: w.region().take_offline("pve3"), 1, "worker-3: its VM cannot be read"),
+    ],
+)
+def test_it_names_each_fault_with_its_fix(lab, ghostctl, damage, status, words):
+    world, config = lab.load("healthy"), lab.config()
+    damage(world)
+    result = ghostctl("doctor", "-c", config, "--role", "remediator")
+    assert (result.status, result.says(words)) == (status, True)
+
+
+@pytest.mark.parametrize(
+    ("resource", "change", "cause", "fix"),
+    [
+        ("csinodes", {"spec": {"drivers": []}}, "its CSINode does not list", "DaemonSet"),
+        (
+            "nodes",
+            {"metadata": {"labels": {"topology.kubernetes.io/region": "Region-1"}}},
+            "label is Region-1, and the config calls that cluster r1",
+            "make the label",
+        ),
+        (None, "scsihw", "controller is lsi", "qm set 202 --scsihw virtio-scsi-single --digest "),
+    ],
+)
+def test_it_says_where_the_driver_cannot_work(lab, doctor, resource, change, cause, fix):
+    world = lab.load("healthy")
+    if resource:
+        world.kubernetes.patch(resource, "worker-2", change)
+    else:
+        del world.vm(202).config[change]
+    status, (check,) = doctor("fail")
+    assert (status, cause in check["text"]) == (1, True)
+    assert check["text"].startswith("worker-2 is VM 202 in r1, but the driver cannot work there")
+    assert fix in " ".join([check["fix"], *check["commands"]])
+
+
+def test_a_node_kept_free_of_the_driver_is_only_a_warning(lab, doctor):
+    lab.load("healthy").add_node("control-1", node_id="")
+    status, warnings = doctor("warn")
+    assert (status, "cannot work there" in about(warnings, "control-1")["text"]) == (0, True)
+
+
+def test_it_offers_each_optional_privilege_until_it_is_granted(lab, doctor):
+    lab.load("healthy")
+    for right, (privilege, path) in RIGHTS.items():
+        status, notes = doctor("note")
+        assert status == 0
+        assert f"acl modify {path} " in about(notes, f"{privilege} would add")["commands"][-1]
+        lab.grant(right)
+    assert doctor("note") == (0, [])
+
+
+def test_it_does_not_recommend_the_monitor_or_the_agent_on_proxmox_8(lab, doctor):
+    lab.load("healthy").region().old_errors = True
+    _, notes = doctor("note")
+    for privilege in ("Sys.Audit", "VM.GuestAgent.Audit"):
+        note = about(notes, f" {privilege} ")
+        assert ("Not recommended on 8." in note["text"], note["commands"]) == (True, [])
+    assert about(notes, "Datastore.Audit")["commands"]
+
+
+def test_its_pveum_lines_run_whether_or_not_the_roles_exist(lab, ghostctl, tmp_path):
+    grants(lab.load("healthy"))["/vms/202"] = {"VM.Audit"}
+    printed = ghostctl("doctor", "-c", lab.config()).out.splitlines()
+    script = "\n".join([PVEUM, *(line for line in printed if line.lstrip().startswith("pveum "))])
+    (tmp_path / "GhostDetach").touch()
+    for _ in range(2):
+        granted = subprocess.check_output(["bash", "-ec", script], cwd=tmp_path, text=True)
+        assert f"/vms {DETACH_TOKEN} GhostDetach\n" in granted
+        assert f"/storage {DETACH_TOKEN} GhostStorage\n" in granted
+
+
+def test_it_says_what_watch_would_save_and_what_the_page_lacks(lab, doctor):
+    world = lab.load("healthy")
+    world.kubernetes.denied.update({("watch", "*"), ("*", "pods"), ("*", "configmaps")})
+    kinds = ("nodes", "csinodes", "persistentvolumes", "volumeattachments")
+    objects = sum(len(world.kubernetes.all(kind)) for kind in kinds)
+    status, notes = doctor("note", "exporter")
+    assert (status, f"{objects} objects every 15s" in about(notes, "`watch`")["text"]) == (0, True)
+    assert about(notes, "list pods")
+    assert about(notes, "get configmaps")
+
+
+def test_it_requires_the_rights_of_the_listed_actions_alone(lab, doctor):
+    world = lab.load("healthy")
+    world.kubernetes.denied.add(("patch", "csinodes"))
+    assert doctor("fail") == (0, [])
+    status, failures = doctor("fail", remediator={"actions": list(ACTIONS)})
+    assert (status, about(failures, "patch csinodes")["text"].startswith("limit: ")) == (1, True)
+    assert "pveum" in about(failures, "VM.Config.CDROM")["commands"][0]
+    world.kubernetes.denied.clear()
+    lab.grant()
+    assert doctor("fail", remediator={"actions": list(ACTIONS)}) == (0, [])
+
+
+def test_it_warns_of_a_skewed_clock(lab, doctor, monkeypatch):
+    lab.load("healthy")
+    monkeypatch.setattr(SystemClock, "now", lambda _: lab.clock.now() + 3630)
+    assert "1h ahead of" in about(doctor("warn")[1], "clock")["text"]
+
+
+@pytest.mark.parametrize(("content", "warnings"), [(b"abc", 0), (b"abc\n", 1), (b"abc\r\n", 1)])
+def test_it_warns_of_a_newline_after_the_webhook_token(lab, doctor, tmp_path, content, warnings):
+    lab.load("healthy")
+    (tmp_path / "token").write_bytes(content)
+    _, checks = doctor("warn", remediator={"webhook_token_file": str(tmp_path / "token")})
+    assert sum("newline" in c["text"] and "tr -d" in c["fix"] for c in checks) == warnings
+
+
+def test_it_counts_a_key_that_the_driver_skips_as_a_warning(lab, doctor):
+    lab.load("healthy")
+    config = lab.config()
+    config.write_text(yaml.safe_dump(yaml.safe_load(config.read_text()) | {"logVerbosityLevel": 5}))
+    status, warnings = doctor("warn", config=config)
+    assert (status, about(warnings, "logVerbosityLevel")["section"]) == (0, "Settings")
