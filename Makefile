@@ -25,7 +25,7 @@ conformance: .venv/ready
 	$(BIN)/python -m tests.conformance $(ARGS)
 
 test-long: .venv/ready
-	SEQUENCES=10000 $(BIN)/pytest -n 2 -rP tests/safety/test_state_machine.py
+	$(BIN)/python -m tests.safety.machine $(ARGS)
 
 # The tests again, on the lowest version of each dependency that pyproject.toml allows.
 test-oldest:
@@ -35,7 +35,7 @@ test-oldest:
 	build/oldest/bin/pytest $(or $(ARGS),-n 2)
 
 mutants: .venv/ready
-	$(BIN)/python -m tests.safety.mutants
+	$(BIN)/python -m tests.safety.mutants $(ARGS)
 
 bench: .venv/ready
 	tests/e2e/install.sh

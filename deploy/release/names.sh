@@ -14,6 +14,8 @@ readonly REPOSITORY=${GITHUB_REPOSITORY:-}
 
 VERSION=$(sed -n 's/^__version__ = "\(.*\)"$/\1/p' csi_ghost/__init__.py)
 readonly VERSION TAG=v$VERSION
+[[ $VERSION =~ ^[0-9]+\.[0-9]+\.[0-9]+$ ]] ||
+  fail "The version is '$VERSION'. Make it three numbers, which Python and Helm spell alike."
 [[ ${GITHUB_REF_NAME:-$TAG} == "$TAG" ]] ||
   fail "The tag is $GITHUB_REF_NAME, but csi_ghost/__init__.py says $VERSION. Make them agree."
 

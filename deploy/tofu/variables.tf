@@ -1,5 +1,5 @@
 variable "image_repository" {
-  description = "Where you pushed the image. None is published."
+  description = "The image, with no tag: a release's, or where you pushed your own."
   type        = string
 }
 
