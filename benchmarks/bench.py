@@ -87,6 +87,9 @@ def _refresh(at: str, exporter: MeasuredExporter, runs: int, theirs: float) -> I
     ours, floor = median(seconds), proxmox_floor(len(exporter.fleet))
     figure = f"{ours / floor:.3f}: {_spread(seconds)} / {floor:.3f} s"
     yield Verdict(f"Refresh / floor, {at}", figure, "at most 1.2", ours / floor <= 1.2)
+    ahead = median(exporter.reads_ahead())
+    figure = f"{(ours + ahead) / floor:.3f}: {ahead:.3f} s more"
+    yield Verdict(f"The same with the statuses read in the pause, {at}", figure, "", True)
     lead = theirs / ours
     measure = f"prometheus-pve-exporter / refresh, {at}"
     yield Verdict(measure, f"{lead:.2f}: {theirs:.2f} s", "at least 2.8", lead >= 2.8)

@@ -26,6 +26,10 @@ class MeasuredExporter(Exporter):
             raise RuntimeError(f"the exporter did not see the fleet as it is\n{self.log_tail()}")
         return self._durations()[1 : runs + 1]
 
+    def reads_ahead(self) -> list[float]:
+        """The seconds that went on statuses in each pause."""
+        return self._durations("read ahead")
+
     def scrapes_while_proxmox_hangs(self) -> list[float]:
         with self.proxmox.hang() as hanging:
             self.wait_until(hanging.reached.is_set, "a refresh is waiting for Proxmox")
@@ -45,9 +49,9 @@ class MeasuredExporter(Exporter):
         self.get("/")
         return peak_megabytes(self.pid)
 
-    def _durations(self) -> list[float]:
+    def _durations(self, event: str = "refreshed") -> list[float]:
         records = map(json.loads, self.log().split("\n")[:-1])
-        return [record["seconds"] for record in records if record["event"] == "refreshed"]
+        return [record["seconds"] for record in records if record["event"] == event]
 
     def _ghosts(self) -> int:
         return self.metrics().count("\ncsi_ghost_disk{")

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from benchmarks.services import Exporter, Remediator
 from tests.e2e.stack.monitoring import labels_of
 
-_WINDOW = 60
+# Three refreshes, and three looks.
+_WINDOW = 45
 _PATIENCE = 300
 
 
@@ -34,7 +35,7 @@ class Pair:
 
 
 def at_rest(pairs: Sequence[Pair]) -> list[Rest]:
-    """All in the same minute."""
+    """All in the same seconds."""
     for pair in pairs:
         pair.remediator.notify([labels_of(pair.exporter.fleet.ghosts[0])])
     for pair in pairs:

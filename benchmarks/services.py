@@ -66,7 +66,9 @@ class Remediator(Service):
         self._token = secrets.token_hex()
         token_file = fleet.directory / f"{self.namespace}-token"
         token_file.write_text(self._token)
-        rules = {"dry_run": dry_run, "confirm_after": "1s", "webhook_token_file": str(token_file)}
+        # From 30 s up, the wait makes no difference to how often a remediator looks.
+        wait = "30s" if dry_run else "1s"
+        rules = {"dry_run": dry_run, "confirm_after": wait, "webhook_token_file": str(token_file)}
         kubernetes = {"namespace": self.namespace}
         super().__init__(fleet, name, tree, remediator=rules, kubernetes=kubernetes)
 

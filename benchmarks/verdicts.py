@@ -11,6 +11,10 @@ class Verdict:
     target: str
     is_met: bool
 
+    @property
+    def result(self) -> str:
+        return self.target and ("met" if self.is_met else "MISSED")
+
 
 def print_table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     table = [head, *rows]
@@ -22,5 +26,5 @@ def print_table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 
 def print_verdicts(verdicts: Iterable[Verdict]) -> None:
-    rows = [(v.measure, v.figure, v.target, "met" if v.is_met else "MISSED") for v in verdicts]
+    rows = [(v.measure, v.figure, v.target, v.result) for v in verdicts]
     print_table(("Measure", "Figure", "Target", "Result"), rows)

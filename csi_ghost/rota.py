@@ -1,4 +1,4 @@
-"""Spreads a slow pass evenly over its period, so that no refresh carries all of it."""
+"""Spreads a signal's reads evenly over its period, so that no refresh carries all of it."""
 
 from collections import deque
 from collections.abc import Set
@@ -14,11 +14,12 @@ class Rota:
         self._asked_at: float | None = None
 
     def due(self, members: Set[VmId], now: float) -> set[VmId]:
-        """Those whose turn has come. Newcomers join at the back."""
+        """Those whose turn has come. Newcomers join at the back. It may be asked ahead of time."""
         staying = [vm for vm in self._queue if vm in members]
         self._queue = deque(staying + sorted(members - set(staying)))
-        elapsed = 0 if self._asked_at is None else now - self._asked_at
-        self._asked_at = now
+        since = now if self._asked_at is None else self._asked_at
+        self._asked_at = max(now, since)
+        elapsed = self._asked_at - since
         self._owed = min(self._owed + len(members) * elapsed / self._period, len(members))
         turns = int(self._owed + 1e-9)
         self._owed -= turns

@@ -37,7 +37,7 @@ class Exporter:
         """Returns the seconds until the next one is due."""
         pause = self.refresher.refresh()
         self._site.read_records()
-        return pause
+        return self.refresher.spend(pause)
 
     def routes(self) -> list[web.RouteDef]:
         return self._site.routes()

@@ -42,6 +42,14 @@ class Refresher:
         self._unfinished = 0
         observer.on_progress(self._note_progress)
 
+    def spend(self, pause: float) -> float:
+        """Make the reads that fit into the pause after a refresh. Returns what is left of it."""
+        started = self._clock.uptime()
+        self._observer.read_ahead(pause)
+        spent = self._clock.uptime() - started
+        log.debug("read ahead", seconds=round(spent, 3))
+        return max(pause - spent, 0)
+
     def refresh(self) -> float:
         """Returns the seconds until the next refresh is due."""
         started = self._clock.uptime()

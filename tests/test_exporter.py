@@ -233,3 +233,17 @@ def test_refreshes_that_read_and_then_crash_do_not_keep_old_data_on_show(lab):
                 refresher.refresh()
             lab.clock.sleep(10)
     assert refresher.latest().is_stale
+
+
+def test_the_pause_is_used_for_the_statuses_so_that_a_refresh_reads_only_configs(lab):
+    world = lab.world = lab.sim.load(fleet(16, 1, lab.clock.now))
+    exporter = lab.exporter()
+    lab.clock.sleep(exporter.step())
+    lab.clock.sleep(exporter.step())
+    lab.sim.proxmox.clear_log()
+    world.vm(201).monitor_stuck = True
+    for _ in range(8):
+        lab.clock.sleep(exporter.step())
+    calls = [request.path.rpartition("/")[2] for request in lab.sim.proxmox.requests()]
+    assert calls == 8 * ["resources", *16 * ["pending"], *2 * ["current"]]
+    assert refreshed(exporter).value("vm_qemu_responsive", vmid=201) == 0

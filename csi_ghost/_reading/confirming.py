@@ -20,6 +20,8 @@ from csi_ghost.proxmox.vms import VmId
 from csi_ghost.report import Report
 
 _MOST_FURTHER_READS = 3
+# It says nothing of the VM's state, and may be true of every node.
+_A_SETTING = Kind.LIMIT_EXCEEDS_SLOTS
 
 # These compare one read with another, so an attach or detach between the two can fake one.
 _RACY = frozenset(
@@ -65,7 +67,7 @@ class Confirmer:
         return report
 
     def newly_suspect(self, report: Report) -> set[VmId]:
-        return {f.vm for f in self._new(report) if f.vm in self._fleet.nodes}
+        return {f.vm for f in self._new(report) if f.vm and f.vm in self._fleet.nodes}
 
     def believe(self, report: Report) -> None:
         self._believed = {(finding.subject, finding.cause) for finding in report.findings}
@@ -87,10 +89,6 @@ class Confirmer:
         if not self._fleet.read(visits):
             return report
         return agreed(report, self._fleet.report(report.snapshot.cluster))
-
-
-# It says nothing of the VM's state, and may be true of every node.
-_A_SETTING = Kind.LIMIT_EXCEEDS_SLOTS
 
 
 def agreed(earlier: Report, later: Report) -> Report:

@@ -108,6 +108,18 @@ class Reader:
         confirmer.believe(report)
         return self._with_pods(report)
 
+    def read_ahead(self, seconds: float) -> None:
+        """Use a pause on the signals whose turn comes during it.
+
+        A hung QEMU or agent takes seconds to fail, and the next refresh need not wait for that.
+        """
+        nodes, until = self._fleet.nodes.keys(), self._clock.uptime() + seconds
+
+        def read(poller: Poller) -> None:
+            poller.read(self._schedules[poller].turns(nodes, until), Allowances(), until)
+
+        self._fleet.in_each(read)
+
     def survey(self, since: float, allowance: float) -> Report:
         """Spend about `allowance` seconds on the configs that were not tried since that uptime.
 

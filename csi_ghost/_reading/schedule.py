@@ -38,6 +38,17 @@ class Schedule:
                 due[vm].append(signal)
         return [Visit(vm, wanted, vm in suspects) for vm, wanted in due.items()]
 
+    def turns(self, nodes: Set[VmId], by: float) -> list[Visit]:
+        """Those whose turn comes by that uptime. They stay owed until they have been read."""
+        listed = self._memory.states.keys()
+        due: dict[VmId, list[Signal]] = defaultdict(list)
+        for signal in self._rotas:
+            for vm in self._owing(
+                signal, listed & nodes if signal.of_nodes else listed - nodes, by
+            ):
+                due[vm].append(signal)
+        return [Visit(vm, wanted) for vm, wanted in due.items()]
+
     def untried(self, nodes: Set[VmId], since: float) -> set[VmId]:
         """The VMs that are or may be nodes, and whose config was not asked for since then."""
         memory = self._memory
@@ -55,14 +66,20 @@ class Schedule:
         if signal.period == 0:
             return set(members)
         memory = self._memory
-        tried = {vm: memory.tried_at(vm, signal) for vm in members}
+        # What is not known does not wait for its turn.
+        unknown = {
+            vm
+            for vm in members
+            if memory.tried_at(vm, signal) == NEVER or memory.has_failed(vm, signal)
+        }
+        return unknown | self._owing(signal, members, now)
+
+    def _owing(self, signal: Signal, members: Set[VmId], now: float) -> set[VmId]:
+        tried = {vm: self._memory.tried_at(vm, signal) for vm in members}
         owed = {vm: at for vm, at in self._owed[signal].items() if tried.get(vm) == at < now}
         owed |= {vm: tried[vm] for vm in self._rotas[signal].due(members, now)}
         self._owed[signal] = owed
-        # What is not known does not wait for its turn.
-        return {vm for vm in members if tried[vm] == NEVER or memory.has_failed(vm, signal)} | {
-            *owed
-        }
+        return set(owed)
 
     def _is_pressing(self, signal: Signal, vm: VmId, kinds: Set[Kind], now: float) -> bool:
         if not signal.evidence_for.isdisjoint(kinds):
