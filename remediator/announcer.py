@@ -6,7 +6,9 @@ from itertools import islice
 
 from msgspec import Struct
 
+from csi_ghost._records.journal import Act, Ending, Exposure
 from csi_ghost._records.ledger import Attempt, Disk, Outcome
+from csi_ghost._records.records import DETACH
 from csi_ghost.clock import Clock, rfc3339
 from csi_ghost.errors import ApiError
 from csi_ghost.kube.api import Kube
@@ -35,32 +37,33 @@ class _Event(Struct, frozen=True):
 
 
 class Announcer:
-    """Events wait in a queue for `flush`, so that a slow API server cannot delay a detach."""
+    """Events wait in a queue for `flush`, so that a slow API server cannot delay an action."""
 
-    def __init__(self, kube: Kube, clock: Clock, on_outcome: Callable[[Outcome], object]) -> None:
+    def __init__(
+        self,
+        kube: Kube,
+        clock: Clock,
+        on_outcome: Callable[[Outcome], object],
+        on_act: Callable[[Act], object] = lambda _: None,
+    ) -> None:
         self._on_outcome = on_outcome
+        self._on_act = on_act
         self._kube = kube
         self._clock = clock
-        self._reasons: dict[Disk, Reason] = {}
+        self._reasons: dict[str, dict[Disk, Reason]] = {}
         self._queue: dict[str, _Event] = {}
 
-    def holding(self, holds: Mapping[Disk, Hold]) -> None:
+    def holding(self, holds: Mapping[Disk, Hold], action: str = DETACH) -> None:
         """Announce those whose reason has changed."""
+        known = self._reasons.get(action, {})
         for disk, hold in holds.items():
-            if self._reasons.get(disk) is hold.reason:
+            if known.get(disk) is hold.reason:
                 continue
-            log.info("held", reason=hold.reason, detail=hold.detail, **_fields(disk))
-            if hold.reason is Reason.DRY_RUN:
-                reason, message = "GhostWouldDetach", f"Would detach {_name(disk)} (dry_run)."
-            else:
-                reason, message = (
-                    "GhostHeld",
-                    f"Holding {_name(disk)} ({hold.reason}): {hold.detail}.",
-                )
-            self._queue |= self._events(
-                disk, hold.reason, reason, message, hold.reason not in _ROUTINE
-            )
-        self._reasons = {disk: hold.reason for disk, hold in holds.items()}
+            log.info("held", action=action, reason=hold.reason, detail=hold.detail, **_fields(disk))
+            topic = hold.reason if action == DETACH else f"{action}/{hold.reason}"
+            reason, message = _held(action, disk, hold)
+            self._queue |= self._events(disk, topic, reason, message, hold.reason not in _ROUTINE)
+        self._reasons[action] = {disk: hold.reason for disk, hold in holds.items()}
         self._queue = dict(islice(self._queue.items(), _BACKLOG))
 
     def starting(self, attempt: Attempt) -> None:
@@ -76,9 +79,37 @@ class Announcer:
         message = f"{verb} {_name(disk)}: {one_line(attempt.detail)}."
         topic = str(outcome)  # Rejections can go on for long, so they share one Event.
         if outcome is not Outcome.REJECTED:
-            topic, message = attempt.id, f"{message} To undo: {attempt.undo}"
+            topic, message = (
+                attempt.id,
+                f"{message} It was {attempt.drive}. To undo: {attempt.undo}",
+            )
         # Ahead of the holds: this Event carries the undo record.
         self._queue = self._events(disk, topic, reason, message, went_wrong) | self._queue
+
+    def stepping(self, act: Act) -> None:
+        log.info(act.action, step=act.step, drive=act.drive or None, **_fields(act.disk))
+
+    def ended(self, act: Act, event: str = "") -> None:
+        """`event` is the reason of the Event for a success."""
+        self._on_act(act)
+        say = log.error if act.went_wrong else log.info
+        fields = {"action": act.action, "outcome": act.outcome, "detail": act.detail}
+        say("attempt finished", **fields, **_fields(act.disk))
+        if act.outcome is not Ending.REJECTED:
+            reason = f"{act.action.title()}Failed" if act.went_wrong else event
+            message = f"{act.action} of {_place(act.disk)}: {one_line(act.detail)}. {act.why}"
+            events = self._events(act.disk, act.id, reason, message, act.went_wrong)
+            self._queue = events | self._queue
+
+    def exposed(self, exposure: Exposure) -> None:
+        disk = exposure.disk
+        log.error("a slot is hidden from the driver; cordon the node", **_fields(disk))
+        message = (
+            f"Our delete has left {_place(disk)} hidden from the driver, so the next pod there "
+            f"could mount it. Cordon {disk.k8s_node}, then run `ghostctl explain` on it."
+        )
+        events = self._events(disk, f"{exposure.attempt}/exposed", "SlotExposed", message, True)
+        self._queue = events | self._queue
 
     def flush(self) -> bool:
         """Send a batch. True if more are waiting and the API server is taking them."""
@@ -128,8 +159,23 @@ class Announcer:
             self._kube.patch(EVENTS, name, latest, namespace)
 
 
+def _place(disk: Disk) -> str:
+    where = f"{disk.slot} of {disk.vm}" if disk.slot else str(disk.vm)
+    return f"{disk.volume} in {where}" if disk.volume else where
+
+
+def _held(action: str, disk: Disk, hold: Hold) -> tuple[str, str]:
+    """The reason and the message of its Event."""
+    if action != DETACH:
+        reason = "ActionWouldRun" if hold.reason is Reason.DRY_RUN else "ActionHeld"
+        return reason, f"Holding {action} of {_place(disk)} ({hold.reason}): {hold.detail}."
+    if hold.reason is Reason.DRY_RUN:
+        return "GhostWouldDetach", f"Would detach {_name(disk)} (dry_run)."
+    return "GhostHeld", f"Holding {_name(disk)} ({hold.reason}): {hold.detail}."
+
+
 def _name(disk: Disk) -> str:
-    return f"ghost {disk.volume} in {disk.slot} of {disk.vm}"
+    return f"ghost {_place(disk)}"
 
 
 def _fields(disk: Disk) -> dict[str, object]:
@@ -137,6 +183,6 @@ def _fields(disk: Disk) -> dict[str, object]:
         "pve_cluster": disk.pve_cluster,
         "vmid": disk.vmid,
         "k8s_node": disk.k8s_node,
-        "slot": disk.slot,
-        "volume": disk.volume,
+        "slot": disk.slot or None,
+        "volume": disk.volume or None,
     }

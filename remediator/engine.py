@@ -1,4 +1,4 @@
-"""One step of remediation: look, judge, and detach at most one ghost."""
+"""One pass: look, judge every action's subjects, and give at most one of them its turn."""
 
 import socket
 import uuid
@@ -7,30 +7,37 @@ from collections.abc import Callable, Mapping, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
+from csi_ghost._records.journal import Act, Ending
 from csi_ghost._records.ledger import Attempt, Disk, Ledger, Outcome
+from csi_ghost._records.records import DETACH, Records
 from csi_ghost._records.scope import Scope
 from csi_ghost.clock import Clock
 from csi_ghost.errors import ApiError, Unknown, or_unknown
-from csi_ghost.kube.objects import Cluster
+from csi_ghost.logs import log
 from csi_ghost.observer import Observer
-from remediator._acting.detach import Detacher
+from remediator._acting.catalogue import ACTIONS
 from remediator._acting.fences import Fences
-from remediator._deciding.case import Case, Policy
-from remediator._deciding.guards import Hold, Reason, judge
+from remediator._acting.turn import StandDownError, Tools, Turn
+from remediator._action import Result
+from remediator._deciding.case import AnyCase, Hold, Policy, Reason
 from remediator._deciding.look import Look
-from remediator._deciding.lookout import Watch
-from remediator._remembering.lease import LEASE_SECONDS, Lease
+from remediator._deciding.lookout import Asked, Lookout
+from remediator._remembering.lease import Lease
 from remediator._remembering.store import LedgerStore
 from remediator.announcer import Announcer
 
+# An attempt whose VM could not be read for this long is given up.
+_ABANDONED_AFTER = 3600
+_CLOCKS_AGREE_WITHIN = 60
+
 
 class Step(Struct, frozen=True):
-    """`waiting` are ghosts that passed every guard, and whose turn has not come yet."""
+    """What a pass meant for one action. `waiting` passed every guard, and have not had a turn."""
 
     look: Look
     holds: Mapping[Disk, Hold]
     waiting: Sequence[Disk]
-    attempt: Attempt | None
+    attempt: Attempt | Act | None
     blind_spots: Mapping[Scope, Unknown]
 
     def finished(self, scopes: Sequence[Scope]) -> set[Scope]:
@@ -45,101 +52,127 @@ class Engine:
         policy: Policy,
         clock: Clock,
         on_outcome: Callable[[Outcome], object] = lambda _: None,
+        on_act: Callable[[Act], object] = lambda _: None,
     ) -> None:
         kube = observer.kube
+        # Every time that another process reads is the API server's.
+        self.clock = clock = kube.clock
+        self.policy = policy
         self.store = LedgerStore(kube)
-        self.announcer = Announcer(kube, clock, on_outcome)
+        self.announcer = Announcer(kube, clock, on_outcome, on_act)
+        self.lookout = Lookout(observer, ACTIONS, policy, clock)
+        self.holder = f"{socket.gethostname()}/{uuid.uuid4().hex[:8]}"
         # Several looks to a wait, however short it is set.
         self.poll_interval = min(max(policy.settings.confirm_after / 6, 0.2), 5)
-        self._policy = policy
-        self._clock = clock
-        self._watch = Watch(observer, policy, clock)
-        self._fences = Fences(kube)
-        self._lease = Lease(kube, f"{socket.gethostname()}/{uuid.uuid4().hex[:8]}", clock)
-        self._detacher = Detacher(
-            observer, self.store, self._lease, self._fences, self.announcer, clock
-        )
+        lease = Lease(kube, self.holder, clock)
+        self._tools = Tools(observer, self.store, lease, Fences(kube), self.announcer, clock)
 
     def step(self, scopes: Sequence[Scope], ledger: Ledger | Unknown) -> Step:
-        look = self._watch.look(scopes, ledger)
-        holds, cleared = {}, []
-        for disk, case in look.cases.items():
-            if hold := judge(case):
-                holds[disk] = hold
-            elif isinstance(case, Case):
-                cleared.append(case)
-        step = Step(look, holds, [case.disk for case in cleared], None, look.blind_spots(scopes))
-        if self._policy.read_only:
-            return step
+        """A pass for ghosts alone."""
+        records = ledger if isinstance(ledger, Unknown) else or_unknown(self.store.records)
+        if isinstance(records, Records) and isinstance(ledger, Ledger):
+            records = replace(records, ledger=ledger)
+        return self.work({DETACH: scopes}, records)[DETACH]
 
-        self._tidy(look, ledger)
-        if cleared:
-            step = self._take_turn(step, cleared[0], scopes)
-        self.announcer.holding(step.holds)
+    def work(self, asked: Asked, records: Records | Unknown) -> dict[str, Step]:
+        """A pass for every action."""
+        steps = {
+            name: _judged(look, asked.get(name, ()))
+            for name, look in self.lookout.look(asked, records).items()
+        }
+        if self.policy.read_only:
+            return steps
+        known = records if isinstance(records, Records) else Records()
+        self._tidy(steps, known)
+        if cleared := [(name, disk) for name, step in steps.items() for disk in step.waiting]:
+            action, disk = min(cleared, key=_precedence(steps, known))
+            steps |= self._take_turn(steps, action, disk, asked)
+        for name, step in steps.items():
+            self.announcer.holding(step.holds, name)
         self.announcer.flush()
-        return step
+        return steps
 
-    def _take_turn(self, step: Step, case: Case, scopes: Sequence[Scope]) -> Step:
-        has_lease = or_unknown(self._lease.acquire)
+    def _take_turn(
+        self, steps: Mapping[str, Step], action: str, disk: Disk, asked: Asked
+    ) -> dict[str, Step]:
+        """Returns the steps that have changed."""
+        has_lease = or_unknown(self._tools.lease.acquire)
         if isinstance(has_lease, Unknown):
-            held = dict.fromkeys(step.waiting, Hold(Reason.UNKNOWN, has_lease.cause))
-            return replace(step, holds={**step.holds, **held}, waiting=[])
+            hold = Hold(Reason.UNKNOWN, has_lease.cause)
+            return {
+                name: replace(s, holds={**s.holds, **dict.fromkeys(s.waiting, hold)}, waiting=[])
+                for name, s in steps.items()
+            }
         if not has_lease:
-            return step
+            return {}
 
-        result = self._detach(case, scopes)
-        # This ghost is confirmed anew before it is tried again. So are all those of a VM that
+        step = steps[action]
+        result = self._carry_out(action, step.look, disk, asked)
+        # This subject is confirmed anew before it is tried again. So are all those of a VM that
         # rejected it, which has no back-off and could otherwise keep other VMs from their turn.
-        is_busy = isinstance(result, Attempt) and result.outcome is Outcome.REJECTED
-        same_vm = [disk for disk in step.look.cases if disk.vm == case.disk.vm]
-        self._watch.restart_waits(same_vm if is_busy else [case.disk])
-        step = replace(step, waiting=step.waiting[1:])
+        is_busy = isinstance(result, Attempt | Act) and result.outcome == Ending.REJECTED.value
+        for other, subject in step.look.subjects.items():
+            if other == disk or (is_busy and other.vm == disk.vm):
+                self.lookout.restart_wait(subject.plan, other)
+        step = replace(step, waiting=[other for other in step.waiting if other != disk])
         if isinstance(result, Hold):
-            return replace(step, holds={**step.holds, case.disk: result})
-        return replace(step, attempt=result)
+            return {action: replace(step, holds={**step.holds, disk: result})}
+        return {action: replace(step, attempt=result)}
 
-    def _detach(self, case: Case, scopes: Sequence[Scope]) -> Attempt | Hold | None:
-        disk = case.disk
+    def _carry_out(self, action: str, look: Look, disk: Disk, asked: Asked) -> Result:
+        plan = look.subjects[disk].plan
 
-        def look_again() -> Case | Unknown | None:
-            look = self._watch.look_at({disk.vm}, scopes, or_unknown(self.store.read))
-            return look.cases.get(disk) or look.blind_spot(disk.scope)
+        def look_again() -> AnyCase | Unknown | None:
+            fresh = self.lookout.look_again(disk.vm, asked, or_unknown(self.store.records))[action]
+            if disk in fresh.subjects and fresh.subjects[disk].plan is plan:
+                return fresh.cases[disk]
+            return fresh.blind_spot(disk.scope)
 
         try:
-            # With the Lease in our hands, no other attempt can still be under way.
-            self._close_abandoned(older_than=None)
-            return self._detacher.detach(case, look_again)
+            return plan.steps(Turn(self._tools, plan.guards, look_again), look.cases[disk])
+        except StandDownError as stop:
+            return stop.hold
         except ApiError as error:
             return Hold(Reason.UNKNOWN, str(error))
         finally:
-            self._lease.release()
+            self._tools.lease.release()
 
-    def _tidy(self, look: Look, ledger: Ledger | Unknown) -> None:
-        """What fails here is tried again at the next step."""
-        if isinstance(cluster := look.report.snapshot.cluster, Cluster):
-            self._fences.sweep(cluster.fences, self._clock.now())
-        if isinstance(ledger, Unknown):
-            return
-        if (seen_at := self._watch.storm_seen_at) and seen_at > (ledger.storm_seen_at or 0):
-            or_unknown(self.store.update, lambda current: current.with_storm(seen_at))
-        if any(attempt.outcome is None for attempt in ledger.attempts):
-            or_unknown(self._close_abandoned, older_than=2 * LEASE_SECONDS)
+    def _tidy(self, steps: Mapping[str, Step], records: Records) -> None:
+        """What fails here is tried again at the next pass."""
+        self.store.catch_up()
+        for action in ACTIONS:
+            action.tidy(self._tools, steps[action.name].look, records)
+        now, stored = self.clock.now(), records.ledger.storm_seen_at or 0
+        if stored > now + _CLOCKS_AGREE_WITHIN:
+            log.warning("the last storm is dated ahead, by an older release's clock; dating it now")
+            or_unknown(self.store.update, lambda ledger: replace(ledger, storm_seen_at=now))
+        elif (seen_at := self.lookout.survey.storm_seen_at) and seen_at > stored:
+            or_unknown(self.store.update, lambda ledger: ledger.with_storm(seen_at))
+        for act in records.journal.acts:
+            if act.outcome is None and now - act.step_at > _ABANDONED_AFTER:
+                detail = f"it got no further than `{act.step}`"
+                ended = replace(act, outcome=Ending.UNKNOWN, detail=detail, step_at=now)
+                self._tools.store_act(ended)
+                self.announcer.ended(ended)
 
-    def _close_abandoned(self, older_than: float | None) -> None:
-        """A process that died in mid-attempt may have sent its PUT, so the outcome is unknown."""
-        now = self._clock.now()
-        closed: list[Attempt] = []
 
-        def close(ledger: Ledger) -> Ledger:
-            closed[:] = [
-                replace(a, outcome=Outcome.UNKNOWN, detail=f"{a.by} never recorded an outcome")
-                for a in ledger.attempts
-                if a.outcome is None and (older_than is None or now - a.started_at > older_than)
-            ]
-            for attempt in closed:
-                ledger = ledger.with_attempt(attempt, now)
-            return ledger
+def _judged(look: Look, scopes: Sequence[Scope]) -> Step:
+    holds = {disk: hold for disk in look.cases if (hold := look.hold(disk))}
+    waiting = [disk for disk in look.cases if disk not in holds]
+    return Step(look, holds, waiting, None, look.blind_spots(scopes))
 
-        self.store.update(close)
-        for attempt in closed:
-            self.announcer.finished(attempt)
+
+def _precedence(
+    steps: Mapping[str, Step], records: Records
+) -> Callable[[tuple[str, Disk]], tuple[bool, float, float]]:
+    """What is under way goes first, then what was tried least recently, so that none starves."""
+    tried: dict[tuple[str, object], float] = {}
+    for act in records.attempts():
+        tried[act.action, act.disk.key] = tried[act.action, act.disk.vm] = act.started_at
+
+    def rank(candidate: tuple[str, Disk]) -> tuple[bool, float, float]:
+        action, disk = candidate
+        is_new = steps[action].look.subjects[disk].act is None
+        return is_new, tried.get((action, disk.key), 0), tried.get((action, disk.vm), 0)
+
+    return rank

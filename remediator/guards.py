@@ -1,24 +1,26 @@
-"""Released names, whose code is in `remediator._deciding.guards`."""
+"""Released names: the guards of a detach, from `_acting.detach` and `_deciding.guards`."""
 
-from remediator._deciding.guards import (
-    CALM_AFTER,
+from csi_ghost._records.ledger import CALM_AFTER
+from remediator._acting.detach import (
     GUARDS,
+    backoff,
+    config_out_of_step,
+    guest_writing,
+    judge,
+    not_from_driver,
+    pod_wants_volume,
+    slot_claimed,
+)
+from remediator._deciding.guards import (
     Hold,
     Reason,
-    backoff,
     budget,
-    config_out_of_step,
     dry_run,
-    guest_writing,
     hotplug_disabled,
     ignored,
-    judge,
     node_not_ready,
-    not_from_driver,
     paused,
-    pod_wants_volume,
     qemu_unresponsive,
-    slot_claimed,
     storm,
     unconfirmed,
     unverified_vm,

@@ -1,5 +1,7 @@
 """`csi-ghost-remediator`."""
 
+from html import escape
+
 from aiohttp import web
 from prometheus_client import disable_created_metrics
 
@@ -9,12 +11,14 @@ from csi_ghost.logs import log
 from csi_ghost.loop import Loop
 from csi_ghost.observer import Observer
 from csi_ghost.settings import Settings
+from csi_ghost.text import printable
+from remediator._acting.catalogue import alerts_of
 from remediator._receiving.webhook import Webhook
 from remediator.metrics import Metrics
 from remediator.worker import Worker
 
 PORT = 19622
-# Long enough for a detach that is under way to learn its outcome and lift its fence.
+# Long enough for an attempt that is under way to learn its outcome and lift its fence.
 _PATIENCE = 75
 
 _LANDING = """<!doctype html>
@@ -22,7 +26,9 @@ _LANDING = """<!doctype html>
 <meta charset="utf-8">
 <title>csi-ghost remediator</title>
 <h1>csi-ghost remediator</h1>
-<p>Version {version}. {mode}</p>
+<p>Version {version}.</p>
+<p><strong>{mode}</strong></p>
+{notes}
 <p>Alertmanager posts to <code>/webhook</code>. <code>ghostctl status</code> shows the work.</p>
 <p><a href="metrics">Metrics</a>, <a href="-/ready">readiness</a>.</p>
 </html>
@@ -32,21 +38,31 @@ _LANDING = """<!doctype html>
 class Remediator:
     def __init__(self, settings: Settings, clock: Clock) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
-        self._dry_run = settings.remediator.dry_run
-        self._observer = Observer(settings, clock)
+        self._observer = Observer(settings, clock, watch=True)
         self._metrics = Metrics(settings.remediator)
         self.worker = Worker(settings, self._observer, self._metrics, clock)
-        self.loop = Loop(self.worker.run_once)
+        self.loop = Loop(self.worker.run_once, clock=clock)
+        self._observer.on_progress(self.loop.beat)
+        rules, engine = settings.remediator, self.worker.engine
         self._webhook = Webhook(
-            settings.remediator, self.worker.engine.store, self._metrics, clock, self.loop.wake
+            rules,
+            engine.store,
+            self._metrics,
+            engine.clock,
+            self.loop.wake,
+            alerts_of(rules.actions),
         )
-        log.info("starting", dry_run=self._dry_run, ledger=self.worker.engine.store.name)
+        actions = ",".join(rules.actions)
+        log.info("starting", dry_run=rules.dry_run, actions=actions, ledger=engine.store.name)
 
     def routes(self) -> list[web.RouteDef]:
         return [web.get("/", self._landing), web.post("/webhook", self._webhook.handle)]
 
     def metrics(self) -> bytes:
         return self._metrics.render()
+
+    def count_turned_away(self) -> None:
+        self._metrics.webhooks.labels(503).inc()
 
     def why_unready(self) -> str | None:
         return self.worker.why_unready
@@ -56,13 +72,15 @@ class Remediator:
         self._observer.close()
 
     async def _landing(self, _: web.Request) -> web.Response:
-        mode = "Dry run: it detaches nothing." if self._dry_run else "Live: it detaches ghosts."
-        page = _LANDING.format(version=__version__, mode=mode)
+        mode = self.worker.mode()
+        notes = "".join(f"<p>{escape(printable(note))}</p>\n" for note in mode.notes)
+        summary = escape(printable(mode.summary))
+        page = _LANDING.format(version=__version__, mode=summary, notes=notes)
         return web.Response(text=page, content_type="text/html")
 
 
 def main() -> None:
-    about = "Takes CsiGhostDisk alerts, confirms each ghost itself, and detaches it under a cap."
+    about = "Takes csi-ghost's alerts, confirms each finding itself, and repairs it under a cap."
     service.run("csi-ghost-remediator", about, PORT, lambda s: Remediator(s, SystemClock()))
 
 

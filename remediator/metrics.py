@@ -1,84 +1,149 @@
 """The remediator's metrics. Every series that can be known in advance starts at 0."""
 
 from collections import Counter as Tally
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import product
+from typing import Any
 
 from prometheus_client import Counter, Gauge, Metric, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from csi_ghost._records.ledger import Ledger, Outcome
+from csi_ghost._records.journal import Act, Ending
+from csi_ghost._records.ledger import Disk, Ledger, Outcome
+from csi_ghost._records.records import DETACH, Records
 from csi_ghost.errors import Unknown
 from csi_ghost.report import Report
 from csi_ghost.service import base_registry
-from csi_ghost.settings import RemediatorSettings
-from remediator._deciding.guards import Reason
+from csi_ghost.settings import ACTIONS, RemediatorSettings
+from remediator._deciding.case import Reason
 
 WEBHOOK_CODES = (200, 202, 400, 401, 413, 503)
+_ENDINGS = (Ending.DONE, Ending.FAILED, Ending.REJECTED, Ending.UNKNOWN)
+_DISK = ("pve_cluster", "vmid", "k8s_node", "slot", "volume", "claim_namespace", "claim")
 
 
-class _LedgerGauges(Collector):
-    """Absent while the ledger cannot be read."""
+class _FromRecords(Collector):
+    """`gauges` are absent while the ledger cannot be read. `pages` stay as they last were."""
 
     def __init__(self) -> None:
-        self.families: list[Metric] = []
+        self.gauges: list[Metric] = []
+        self.pages: list[Metric] = []
 
     def collect(self) -> Iterable[Metric]:
-        return self.families
+        return [*self.gauges, *self.pages]
 
 
 class Metrics:
     def __init__(self, settings: RemediatorSettings) -> None:
         self._settings = settings
         self._registry = base_registry("remediator")
-        self._from_ledger = _LedgerGauges()
-        self._registry.register(self._from_ledger)
-        self._detaches = self._counter("detaches", "Attempts, by outcome.", "outcome", Outcome)
-        self.webhooks = self._counter("webhook_requests", "Webhook calls.", "code", WEBHOOK_CODES)
+        self._from_records = _FromRecords()
+        self._registry.register(self._from_records)
+        self._detaches = self._counter("detaches", "Attempts to detach.", outcome=Outcome)
+        self._actions = self._counter("actions", "Attempts of any action.", action=(), outcome=())
+        for action in ACTIONS:
+            for outcome in Outcome if action == DETACH else _ENDINGS:
+                self._actions.labels(action, outcome)
+        self.webhooks = self._counter("webhook_requests", "Webhook calls.", code=WEBHOOK_CODES)
+        self._restores = self._counter(
+            "ledger_restores", "Times that the ledger went back in time."
+        )
+        self._restores_counted = 0
+        self._skew = self._gauge("clock_skew_seconds", "How far ahead of the API server we are.")
         self.last_pass = self._gauge(
             "remediator_last_pass_timestamp_seconds", "When the last pass ended."
         )
         self._held = self._gauge("held_disks", "Requested ghosts that a guard holds.", "reason")
+        self._holds = self._gauge("action_holds", "What a guard holds.", "action", "reason")
         self._source_up = self._gauge(
             "remediator_source_up", "Whether the source was read.", "source", "pve_cluster"
         )
         self._gauge("dry_run", "Whether this is a dry run.").set(settings.dry_run)
         self._gauge("budget_limit", "The cap: attempts per window.").set(settings.max_detaches)
-        self.show_holds([])
+        enabled = self._gauge("action_enabled", "Whether the action is listed.", "action")
+        for action in ACTIONS:
+            enabled.labels(action).set(action in settings.actions)
+            self.show_holds([], action)
 
     def render(self) -> bytes:
         return generate_latest(self._registry)
 
     def count_attempt(self, outcome: Outcome) -> None:
         self._detaches.labels(outcome).inc()
+        self._actions.labels(DETACH, outcome).inc()
 
-    def show_holds(self, reasons: Iterable[Reason]) -> None:
+    def count_act(self, act: Act) -> None:
+        self._actions.labels(act.action, act.outcome).inc()
+
+    def show_holds(self, reasons: Iterable[Reason], action: str = DETACH) -> None:
         tally = Tally(reasons)
+        is_shown = action == DETACH or action in self._settings.actions
         for reason in Reason:
-            self._held.labels(reason).set(tally[reason])
+            if is_shown or tally[reason]:
+                self._holds.labels(action, reason).set(tally[reason])
+            else:
+                self._holds.remove(action, reason)
+            if action == DETACH:
+                self._held.labels(reason).set(tally[reason])
 
     def show_sources(self, report: Report) -> None:
         for labels, failure in report.sources.items():
             self._source_up.labels(*labels).set(failure is None)
 
+    def show_health(self, skew: float, restores: int) -> None:
+        self._skew.set(skew)
+        self._restores.inc(restores - self._restores_counted)
+        self._restores_counted = restores
+
     def show_ledger(self, ledger: Ledger | Unknown, now: float) -> None:
-        self._source_up.labels("ledger", "").set(isinstance(ledger, Ledger))
-        if isinstance(ledger, Unknown):
-            self._from_ledger.families = []
+        self.show_records(Records(ledger) if isinstance(ledger, Ledger) else ledger, now)
+
+    def show_records(self, records: Records | Unknown, now: float) -> None:
+        self._source_up.labels("ledger", "").set(isinstance(records, Records))
+        if isinstance(records, Unknown):
+            self._from_records.gauges = []
             return
-        left = ledger.budget_left(self._settings.max_detaches, self._settings.window, now)
-        self._from_ledger.families = [
-            GaugeMetricFamily("csi_ghost_budget_remaining", "Attempts left under the cap.", left),
-            GaugeMetricFamily(
-                "csi_ghost_requests", "Open requests.", len(ledger.open_requests(now))
+        cap, window = self._settings.max_detaches, self._settings.window
+        left = {(action,): records.budget_left(action, cap, window, now) for action in ACTIONS}
+        requests = sum(map(len, records.requests(now).values()))
+        self._from_records.gauges = [
+            _family("budget_remaining", "Detaches left under the cap.", (), {(): left[DETACH,]}),
+            _family("action_budget_remaining", "Attempts left under the cap.", ["action"], left),
+            _family("requests", "Open requests.", (), {(): requests}),
+        ]
+        exposed = {_labels(exposure.disk): 1 for exposure in records.journal.exposed(now)}
+        failed = {(a.action, str(a.outcome), *_labels(a.disk)): 1 for a in records.failures(now)}
+        self._from_records.pages = [
+            _family(
+                "slot_exposed", "A slot that our delete hides from the driver.", _DISK, exposed
+            ),
+            _family(
+                "action_failed",
+                "A recent attempt went wrong.",
+                ("action", "outcome", *_DISK),
+                failed,
             ),
         ]
 
     def _gauge(self, name: str, meaning: str, *labels: str) -> Gauge:
         return Gauge(f"csi_ghost_{name}", meaning, labels, registry=self._registry)
 
-    def _counter(self, name: str, meaning: str, label: str, values: Iterable[object]) -> Counter:
-        counter = Counter(f"csi_ghost_{name}", meaning, [label], registry=self._registry)
-        for value in values:
-            counter.labels(value)
+    def _counter(self, name: str, meaning: str, **labels: Iterable[object]) -> Counter:
+        counter = Counter(f"csi_ghost_{name}", meaning, labels, registry=self._registry)
+        for values in product(*labels.values()) if labels else ():
+            counter.labels(*values)
         return counter
+
+
+def _labels(disk: Disk) -> tuple[str, ...]:
+    return tuple(str(getattr(disk, label)) for label in _DISK)
+
+
+def _family(
+    name: str, meaning: str, labels: Sequence[str], samples: Mapping[Any, int]
+) -> GaugeMetricFamily:
+    family = GaugeMetricFamily(f"csi_ghost_{name}", meaning, labels=labels)
+    for values, number in samples.items():
+        family.add_metric(values, number)
+    return family

@@ -1,34 +1,38 @@
-"""One pass of the engine with no webhook: look, wait, detach."""
+"""A run of the engine with no webhook: look, wait, act."""
 
 from collections.abc import Callable, Mapping, Sequence
 
 from msgspec import Struct
 
+from csi_ghost._records.journal import Act
 from csi_ghost._records.ledger import Attempt, Disk, Outcome
+from csi_ghost._records.records import DETACH
 from csi_ghost._records.scope import Scope
 from csi_ghost.clock import Clock
 from csi_ghost.errors import Unknown, or_unknown
 from csi_ghost.report import Report
-from remediator._deciding.case import Case
-from remediator._deciding.guards import Hold, Reason
+from remediator._deciding.case import Hold, Reason
 from remediator._remembering.lease import LEASE_SECONDS
 from remediator.engine import Engine, Step
 
-# How long past its wait a ghost is waited for: enough for a dead process's Lease to run out.
+# How long past its wait a subject is waited for: enough for a dead process's Lease to run out.
 _OVERTIME = LEASE_SECONDS + 30
-_GONE = Hold(Reason.UNCONFIRMED, "it stopped being a ghost by itself")
+# An attempt that is under way ends by itself within this, unless a write went unanswered.
+_UNDER_WAY = 11 * 60
+_GONE = Hold(Reason.UNCONFIRMED, "it needs nothing any more")
 _NO_TURN = Hold(Reason.UNCONFIRMED, "it passed every guard, but the run ended before its turn")
 
 
 class Reconciliation(Struct, frozen=True):
-    """What became of each ghost that the first look found, and what could not be read."""
+    """What became of each subject that the first look found, and what could not be read."""
 
     report: Report
-    results: Mapping[Disk, Attempt | Hold]
+    results: Mapping[Disk, Attempt | Act | Hold]
     unread: Sequence[str]
 
     def count(self, outcome: Outcome) -> int:
-        return sum(isinstance(r, Attempt) and r.outcome is outcome for r in self.results.values())
+        attempts = (r for r in self.results.values() if not isinstance(r, Hold))
+        return sum(str(attempt.outcome) == outcome for attempt in attempts)
 
 
 def reconcile(
@@ -38,55 +42,90 @@ def reconcile(
     on_wait: Callable[[int, float], None],
     is_interrupted: Callable[[], bool],
 ) -> Reconciliation:
-    """`on_wait` is told how many ghosts are still open, and for how many more seconds."""
-    ledger = or_unknown(engine.store.read)
-    step = engine.step([scope], ledger)
-    report = step.look.report
-    unread = [ledger.cause] if isinstance(ledger, Unknown) else []
-    if blind_spot := step.blind_spots.get(scope):
-        unread += report.unread or [blind_spot.cause]
-    results: dict[Disk, Attempt | Hold] = dict.fromkeys(step.look.cases, _NO_TURN)
-    deadline = clock.uptime() + _seconds_left(step) + _OVERTIME
-    open_disks = list(results)
-    while open_disks := _note(step, open_disks, results):
-        if step.attempt:
-            deadline = max(deadline, clock.uptime() + _seconds_left(step) + _OVERTIME)
+    """Ghosts alone. `on_wait` is told how many are still open, and for how many more seconds."""
+    return reconcile_actions(engine, [DETACH], scope, clock, on_wait, is_interrupted)[DETACH]
+
+
+def reconcile_actions(
+    engine: Engine,
+    actions: Sequence[str],
+    scope: Scope,
+    clock: Clock,
+    on_wait: Callable[[int, float], None],
+    is_interrupted: Callable[[], bool],
+) -> dict[str, Reconciliation]:
+    engine.lookout.survey.complete()
+    records = or_unknown(engine.store.records)
+    first = steps = engine.work({action: [scope] for action in actions}, records)
+    results: dict[str, dict[Disk, Attempt | Act | Hold]] = {
+        action: dict.fromkeys(first[action].look.cases, _NO_TURN) for action in actions
+    }
+    open_disks = {action: list(results[action]) for action in actions}
+    deadline = clock.uptime() + _seconds_left(steps) + _OVERTIME
+    while True:
+        open_disks = {a: _note(steps[a], open_disks[a], results[a]) for a in actions}
+        if not (count := sum(map(len, open_disks.values()))):
+            break
+        if attempt := next((step.attempt for step in steps.values() if step.attempt), None):
+            patience = _OVERTIME if attempt.outcome else _UNDER_WAY
+            deadline = max(deadline, clock.uptime() + _seconds_left(steps) + patience)
         elif clock.uptime() > deadline:
             break
         else:
-            on_wait(len(open_disks), _seconds_left(step))
+            on_wait(count, _seconds_left(steps))
             clock.sleep(engine.poll_interval)
         if is_interrupted():
             break
-        step = engine.step([disk.scope for disk in open_disks], or_unknown(engine.store.read))
+        asked = {action: [disk.scope for disk in disks] for action, disks in open_disks.items()}
+        steps = engine.work(asked, or_unknown(engine.store.records))
     while engine.announcer.flush():
         pass
-    unknown = (r for r in results.values() if isinstance(r, Hold) and r.reason is Reason.UNKNOWN)
-    unread += [hold.detail for hold in unknown]
-    return Reconciliation(report, results, list(dict.fromkeys(unread)))
+    unread = [records.cause] if isinstance(records, Unknown) else []
+    return {a: _summed_up(first[a], scope, results[a], unread) for a in actions}
 
 
-def _note(step: Step, disks: Sequence[Disk], results: dict[Disk, Attempt | Hold]) -> list[Disk]:
-    """Record what the step did to these ghosts. Returns those that time may yet clear."""
+def _summed_up(
+    first: Step, scope: Scope, results: Mapping[Disk, Attempt | Act | Hold], unread: Sequence[str]
+) -> Reconciliation:
+    report, causes = first.look.report, list(unread)
+    if blind_spot := first.blind_spots.get(scope):
+        causes += report.unread or [blind_spot.cause]
+    causes += (r.detail for r in results.values() if isinstance(r, Hold) and r.reason == "unknown")
+    return Reconciliation(report, results, list(dict.fromkeys(causes)))
+
+
+def _note(
+    step: Step, disks: Sequence[Disk], results: dict[Disk, Attempt | Act | Hold]
+) -> list[Disk]:
+    """Record what the pass did to these subjects. Returns those that time may yet clear."""
     holds = {disk.key: hold for disk, hold in step.holds.items()}
     holds |= {disk.key: _NO_TURN for disk in step.waiting}
+    under_way = {disk.key: s.act for disk, s in step.look.subjects.items() if s.act}
     still_open = []
     for disk in disks:
+        hold = holds.get(disk.key)
         if step.attempt and step.attempt.disk.key == disk.key:
             results[disk] = step.attempt
-        elif hold := holds.get(disk.key):
-            results[disk] = hold
-            if hold.reason is Reason.UNCONFIRMED:
-                still_open.append(disk)
-        elif blind_spot := step.look.blind_spot(disk.scope):
-            results[disk] = Hold(Reason.UNKNOWN, blind_spot.cause)
+            is_open = step.attempt.outcome is None
+        elif act := under_way.get(disk.key):
+            results[disk], is_open = act, True
+        elif hold:
+            results[disk], is_open = hold, hold.reason is Reason.UNCONFIRMED
         else:
-            results[disk] = _GONE
+            blind_spot = step.look.blind_spot(disk.scope)
+            results[disk] = Hold(Reason.UNKNOWN, blind_spot.cause) if blind_spot else _GONE
+            is_open = False
+        if is_open:
+            still_open.append(disk)
     return still_open
 
 
-def _seconds_left(step: Step) -> float:
-    unconfirmed = (d for d, hold in step.holds.items() if hold.reason is Reason.UNCONFIRMED)
-    cases = (step.look.cases[disk] for disk in unconfirmed)
-    waits = (c.wait - max(c.sighting.watched_for, 0) for c in cases if isinstance(c, Case))
+def _seconds_left(steps: Mapping[str, Step]) -> float:
+    cases = (
+        step.look.cases[disk]
+        for step in steps.values()
+        for disk, hold in step.holds.items()
+        if hold.reason is Reason.UNCONFIRMED and step.look.subjects[disk].act is None
+    )
+    waits = (c.wait - max(c.sighting.watched_for, 0) for c in cases if not isinstance(c, Unknown))
     return max([0, *waits])

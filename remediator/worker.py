@@ -1,15 +1,23 @@
 """The service's loop: takes requests from the ledger to the engine, and sets the pace."""
 
-from collections.abc import Sequence
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
 
-from csi_ghost._records.ledger import HeldDisk, Ledger, Request
+from msgspec.structs import replace
+
+from csi_ghost._records.journal import Act, Ending, Held, Presence
+from csi_ghost._records.ledger import Request
+from csi_ghost._records.records import DETACH, GHOST_ALERT, PRESENCE_EVERY, Mode, Records
+from csi_ghost._records.scope import Scope
 from csi_ghost.clock import Clock
 from csi_ghost.errors import Unknown, or_unknown
 from csi_ghost.logs import ProblemLog, log
 from csi_ghost.observer import Observer
 from csi_ghost.settings import Settings
-from remediator._deciding.case import Policy
-from remediator._deciding.guards import Reason
+from csi_ghost.text import one_line
+from remediator._acting.catalogue import ACTIONS
+from remediator._action import Action
+from remediator._deciding.case import Policy, Reason
 from remediator.engine import Engine, Step
 from remediator.metrics import Metrics
 from remediator.preflight import missing_permissions
@@ -23,15 +31,18 @@ class Worker:
     def __init__(
         self, settings: Settings, observer: Observer, metrics: Metrics, clock: Clock
     ) -> None:
-        self.engine = Engine(observer, Policy(settings.remediator), clock, metrics.count_attempt)
+        policy = Policy(settings.remediator, is_service=True)
+        self.engine = Engine(observer, policy, clock, metrics.count_attempt, metrics.count_act)
         self.why_unready: str | None = "the first read has not finished"
+        self._records = Records()
         self._settings = settings
         self._observer = observer
         self._metrics = metrics
-        self._clock = clock
+        self._clock = self.engine.clock
+        self._listed = [a for a in ACTIONS if a.name in settings.remediator.actions]
         self._problems = ProblemLog()
-        self._requests: Sequence[Request] = ()
-        self._shown_holds: object = None
+        self._requests: Mapping[str, Sequence[Request]] = {}
+        self._last_word: object = None
         self._is_permitted = False
         self._idle_until = 0.0
         self._failures = 0
@@ -39,61 +50,122 @@ class Worker:
     def run_once(self) -> float:
         """Returns the seconds until the next pass is due."""
         store, relaxed = self.engine.store, 3 * self.engine.poll_interval
-        # An empty update creates the ledger, so that `ghostctl` can tell where the service lives.
-        ledger = or_unknown(store.update, lambda current: current)
-        if isinstance(ledger, Ledger):
-            self._requests = ledger.open_requests(self._clock.now())
-            if not self._requests and self._clock.uptime() < self._idle_until:
-                self._end_pass(ledger)
-                return relaxed
+        # An empty change creates the ledger, so that `ghostctl` can tell where the service lives.
+        records = or_unknown(store.change, lambda current: current)
+        if isinstance(records, Records):
+            self._requests = records.requests(self._clock.now())
+        asked = {action.name: self._scopes(action) for action in self._listed}
+        has_work = any(asked.values()) or isinstance(records, Unknown) or _has_loose_ends(records)
+        if not has_work and self._clock.uptime() < self._idle_until:
+            self._end_pass(records)
+            return relaxed
 
-        step = self.engine.step([request.scope for request in self._requests], ledger)
-        self._show(step)
-        if isinstance(ledger, Ledger):
-            ledger = self._write_back(step, ledger)
-        self._check_health(step, ledger)
-        self._end_pass(ledger)
+        steps = self.engine.work(asked, records)
+        report = steps[DETACH].look.report
+        self._show(steps)
+        self._check_health(steps, records)
+        if isinstance(records, Records):
+            records = self._write_back(steps, records)
+        self._end_pass(records)
 
-        is_idle = not (self._requests or self.why_unready)
+        is_idle = not (has_work or self.why_unready or self.engine.lookout.has_standing_work)
         self._idle_until = self._clock.uptime() + _IDLE_LOOK_EVERY if is_idle else 0
-        if isinstance(ledger, Unknown) or step.look.report.outage:
+        if isinstance(records, Unknown) or report.outage:
             self._failures += 1
             return min(self.engine.poll_interval * 2.0 ** min(self._failures, 10), _LONGEST_PAUSE)
         self._failures = 0
-        if step.attempt:
+        if any(step.attempt for step in steps.values()):
             return 0
-        is_busy = step.waiting or any(h.reason is Reason.UNCONFIRMED for h in step.holds.values())
+        reasons = {hold.reason for step in steps.values() for hold in step.holds.values()}
+        is_busy = Reason.UNCONFIRMED in reasons or any(step.waiting for step in steps.values())
         return self.engine.poll_interval if is_busy else relaxed
 
-    def _show(self, step: Step) -> None:
-        unseen = [Reason.UNKNOWN for _ in step.blind_spots]
-        self._metrics.show_holds([*(hold.reason for hold in step.holds.values()), *unseen])
-        self._metrics.show_sources(step.look.report)
+    def mode(self) -> Mode:
+        """What this very process is doing, whichever replica wrote the ledger last."""
+        journal = replace(self._records.journal, presence=self._presence())
+        return replace(self._records, journal=journal).mode(self._clock.now())
 
-    def _write_back(self, step: Step, ledger: Ledger) -> Ledger | Unknown:
-        """Retire finished requests and publish holds, if there is anything new to say."""
-        now = self._clock.now()
-        finished = step.finished([request.scope for request in self._requests])
-        done = {request for request in self._requests if request.scope in finished}
-        holds = [HeldDisk(disk, h.reason, h.detail, now) for disk, h in step.holds.items()]
-        # Compared with our own last word, or two replicas that disagree would write in turns.
-        shown = {(held.disk, held.reason) for held in holds}
-        is_new = shown != self._shown_holds or bool(ledger.holds) != bool(holds)
-        if not (done or is_new or step.attempt):
-            return ledger
-        written = or_unknown(
-            self.engine.store.update,
-            lambda current: current.without_requests(done, now).with_holds(holds),
+    def _presence(self) -> Presence:
+        rules = self._settings.remediator
+        return Presence(
+            by=self.engine.holder,
+            dry_run=rules.dry_run,
+            actions=rules.actions,
+            max_detaches=rules.max_detaches,
+            window=rules.window,
+            obstacle=one_line(self.why_unready or ""),
+            seen_at=self._clock.now(),
         )
-        if isinstance(written, Ledger):
-            self._shown_holds = shown
-            for request in done:
-                log.info("request finished: it has no ghosts", request=request.scope)
+
+    def _scopes(self, action: Action) -> list[Scope]:
+        requests = (r for alert in sorted(action.alerts) for r in self._requests.get(alert, ()))
+        return list(dict.fromkeys(_scope(action, request) for request in requests))
+
+    def _show(self, steps: Mapping[str, Step]) -> None:
+        for action, step in steps.items():
+            unseen = [Reason.UNKNOWN for _ in step.blind_spots]
+            reasons = [*(hold.reason for hold in step.holds.values()), *unseen]
+            self._metrics.show_holds(reasons, action)
+        self._metrics.show_sources(steps[DETACH].look.report)
+
+    def _write_back(self, steps: Mapping[str, Step], records: Records) -> Records | Unknown:
+        """Retire finished requests and say what we are doing, if there is anything new to say."""
+        now = self._clock.now()
+        done = {alert: self._finished(alert, steps) for alert in self._requests}
+        holds = [
+            Held(action, disk, hold.reason, one_line(hold.detail, 600), now)
+            for action, step in steps.items()
+            for disk, hold in step.holds.items()
+        ]
+        # Compared with our own last word, or two replicas that disagree would write in turns.
+        word = self.why_unready, {(held.action, held.disk, held.reason) for held in holds}
+        stored = records.journal.presence
+        is_due = stored is None or not 0 <= now - stored.seen_at + 5 < PRESENCE_EVERY
+        is_new = word != self._last_word or bool(records.holds()) != bool(holds)
+        if not (is_new or is_due or any(done.values()) or any(s.attempt for s in steps.values())):
+            return or_unknown(self.engine.store.records) if _has_loose_ends(records) else records
+
+        def change(current: Records) -> Records:
+            for alert, requests in done.items():
+                current = current.without_requests(alert, requests, now)
+            current = current.with_holds(holds)
+            journal = current.journal.with_rehearsals(self._rehearsals(steps, now))
+            return replace(current, journal=replace(journal, presence=self._presence()))
+
+        written = or_unknown(self.engine.store.change, change)
+        if isinstance(written, Records):
+            self._last_word = word
+            for request in set().union(*done.values()):
+                log.info("request finished: there is nothing left to do", request=request.scope)
         return written
 
-    def _check_health(self, step: Step, ledger: Ledger | Unknown) -> None:
-        report = step.look.report
-        obstacles = [ledger.cause] if isinstance(ledger, Unknown) else []
+    def _finished(self, alert: str, steps: Mapping[str, Step]) -> set[Request]:
+        requests = self._requests[alert]
+        answering = [action for action in self._listed if alert in action.alerts]
+        if not answering:
+            return set()  # Another replica may have other actions.
+        look, scopes = steps[answering[0].name].look, [request.scope for request in requests]
+        if alert == GHOST_ALERT:
+            finished = look.without_ghosts(scopes)
+        else:
+            finished = {
+                s for s in scopes if not any(steps[a.name].look.has_work(s) for a in answering)
+            }
+        finished -= look.blind_spots(scopes).keys()
+        return {request for request in requests if request.scope in finished}
+
+    def _rehearsals(self, steps: Mapping[str, Step], now: float) -> Iterator[Act]:
+        for action, step in steps.items():
+            for disk, hold in step.holds.items():
+                if hold.reason is Reason.DRY_RUN:
+                    by, why = self.engine.holder, step.look.subjects[disk].why
+                    yield Act(
+                        uuid.uuid4().hex, action, by, disk, now, why, Ending.DRY_RUN, hold.detail
+                    )
+
+    def _check_health(self, steps: Mapping[str, Step], records: Records | Unknown) -> None:
+        report = steps[DETACH].look.report
+        obstacles = [records.cause] if isinstance(records, Unknown) else []
         if report.outage:
             obstacles.append(report.outage)
         elif not self._is_permitted:
@@ -101,9 +173,22 @@ class Worker:
             self._is_permitted = missing == []
             obstacles += [] if isinstance(missing, Unknown) else missing
         self.why_unready = "; ".join(dict.fromkeys(obstacles)) or None
-        unseen = (blind_spot.cause for blind_spot in step.blind_spots.values())
+        unseen = (spot.cause for step in steps.values() for spot in step.blind_spots.values())
         self._problems.update({*obstacles, *report.unread, *unseen})
 
-    def _end_pass(self, ledger: Ledger | Unknown) -> None:
-        self._metrics.show_ledger(ledger, self._clock.now())
+    def _end_pass(self, records: Records | Unknown) -> None:
+        if isinstance(records, Records):
+            self._records = records
+        self._metrics.show_records(records, self._clock.now())
+        self._metrics.show_health(self._clock.skew, self.engine.store.restores)
         self._metrics.last_pass.set(self._clock.now())
+
+
+def _scope(action: Action, request: Request) -> Scope:
+    scope = request.scope
+    return scope.whole_vm if action.is_about_whole_vms and scope.names_a_vm else scope
+
+
+def _has_loose_ends(records: Records) -> bool:
+    journal = records.journal
+    return bool(journal.exposures) or any(act.outcome is None for act in journal.acts)

@@ -32,6 +32,10 @@ _FAILURES_FORGOTTEN_AFTER = 24 * 3600
 _REQUEST_BYTES = 400_000
 
 
+def backoff_after(earlier_failures: int) -> int:
+    return min(_FIRST_BACKOFF << min(earlier_failures, 8), _LONGEST_BACKOFF)
+
+
 class Outcome(StrEnum):
     DETACHED = "detached"
     FAILED = "failed"
@@ -222,7 +226,7 @@ class Ledger(Struct, frozen=True, forbid_unknown_fields=True):
         if attempt.outcome is Outcome.DETACHED and previous.until <= now:
             backoffs.pop(vm, None)
         elif attempt.outcome in (Outcome.FAILED, Outcome.UNKNOWN):
-            until = now + min(_FIRST_BACKOFF * 2 ** min(previous.failures, 8), _LONGEST_BACKOFF)
+            until = now + backoff_after(previous.failures)
             if attempt.outcome is Outcome.UNKNOWN:
                 until = max(until, attempt.lands_by)
             backoffs[vm] = replace(

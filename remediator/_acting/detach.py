@@ -1,145 +1,240 @@
-"""One detach, in six steps. The webhook and the command line both come through here."""
+"""`detach`: takes a ghost out of its VM, behind a fence. The data stays."""
 
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from csi_ghost._records.ledger import Attempt, Ledger, Outcome
-from csi_ghost.clock import Clock
-from csi_ghost.errors import ApiError, Unknown, or_unknown
+from csi_ghost._records.journal import QUIET_FOR
+from csi_ghost._records.ledger import Attempt, Outcome
+from csi_ghost._records.records import DETACH, GHOST_ALERT, Records
+from csi_ghost.clock import rfc3339
+from csi_ghost.durations import format_duration
+from csi_ghost.errors import ApiError, Unknown
+from csi_ghost.findings import Damage, Kind
 from csi_ghost.kube.objects import Fence
-from csi_ghost.logs import log
-from csi_ghost.observer import Observer
-from remediator._acting.fences import Fences
-from remediator._acting.unplug import unplug
-from remediator._deciding.case import Case
-from remediator._deciding.guards import Hold, Reason, judge
-from remediator._remembering.lease import Lease
-from remediator._remembering.store import LedgerStore
-from remediator.announcer import Announcer
+from remediator._acting import aftermath
+from remediator._acting.turn import StandDownError, Tools, Turn
+from remediator._acting.unplug import Unplug
+from remediator._action import Action, Plan, Scene, Subject
+from remediator._deciding import guards
+from remediator._deciding.case import Case, Hold, Matter, Reason
 
-# The PUT goes out only while the read behind it is this young,
-_FRESH_FOR = 10
-# and only this soon after the fence went up.
-_SEND_WITHIN = 30
-# We assume that no PUT takes effect later than this after it was sent.
-_LANDS_WITHIN = 15 * 60
+_DAMAGE = {
+    Damage.LEAK: "QEMU has a leaked block node in this slot",
+    Damage.EJECT: "QEMU has dropped the disk, but the guest has yet to release its controller",
+    Damage.UNSEEN: "QEMU has dropped the disk, and may not have cleaned up after it",
+}
 
 
-class _StandDownError(Exception):
-    """Nothing was recorded or sent. `hold` is None if the disk is no longer a ghost."""
-
-    def __init__(self, hold: Hold | None) -> None:
-        self.hold = hold
+def not_from_driver(case: Case) -> str | None:
+    """A disk that a person attached never had a VolumeAttachment, and may well be mounted."""
+    return guards.foreign(case.vm, case.entry)
 
 
-class Detacher:
-    def __init__(
-        self,
-        observer: Observer,
-        store: LedgerStore,
-        lease: Lease,
-        fences: Fences,
-        announcer: Announcer,
-        clock: Clock,
-    ) -> None:
-        self._observer = observer
-        self._store = store
-        self._lease = lease
-        self._fences = fences
-        self._announcer = announcer
-        self._clock = clock
+def pod_wants_volume(case: Case) -> str | None:
+    """The pod has it mounted still, or the driver is about to adopt it."""
+    for pod in case.pods:
+        if any(pv.claim and pod.uses(pv.claim) for pv in case.pvs):
+            return f"pod {pod.namespace}/{pod.name} on this node uses its claim"
+    return None
 
-    def detach(
-        self, case: Case, look_again: Callable[[], Case | Unknown | None]
-    ) -> Attempt | Hold | None:
-        """The caller holds the Lease, and `case` has passed every guard."""
-        send_by = self._clock.now() + _SEND_WITHIN
-        fences: list[Fence] = []
-        try:
-            self._raise_fences(case, send_by + _LANDS_WITHIN, fences)
-            read_at = self._clock.uptime()
-            case = _cleared_again(case, look_again(), fences)
-            attempt = self._record(case, send_by)
-        except (_StandDownError, ApiError) as stop:
-            self._lift(fences)
-            return Hold(Reason.UNKNOWN, str(stop)) if isinstance(stop, ApiError) else stop.hold
 
-        if obstacle := self._obstacle(read_at, send_by):
-            outcome, detail = Outcome.REJECTED, f"nothing was sent: {obstacle}"
-        else:
-            outcome, detail = unplug(self._observer.proxmox(case.disk.pve_cluster), case)
+def slot_claimed(case: Case) -> str | None:
+    """A pod finds its disk by the slot alone, so it may be using this one under another name."""
+    for va in case.vm.attachments:
+        if va.volume is None:
+            return f"VolumeAttachment {va.name} on this node cannot be resolved to a volume"
+        if va.slot == case.entry.slot:
+            return f"the VolumeAttachment of {va.volume} names this slot"
+        # The driver adopts any entry that merely contains the disk's name, on whatever storage.
+        if va.slot is None and va.volume.disk in case.entry.drive.text:
+            return f"the driver may take this disk for {va.volume}, which it is attaching"
+    for va in case.nodeless_attachments:
+        if va.volume == case.volume and va.slot == case.entry.slot:
+            return f"it is attached in this slot to {va.node}, which may be this node's former name"
+    return None
 
-        counts_until = self._clock.now() + case.policy.settings.window
-        attempt = replace(attempt, outcome=outcome, detail=detail, counts_until=counts_until)
-        self._record_outcome(attempt)
-        # After `unknown` the PUT may yet land, so the fence stays even if the disk is gone.
-        if outcome is not Outcome.UNKNOWN:
-            self._lift(fences)
-        return attempt
 
-    def _raise_fences(self, case: Case, until: float, raised: list[Fence]) -> None:
-        for handle in sorted({pv.handle for pv in case.pvs}):
-            fence = self._fences.raise_one(case.volume, handle, case.disk.k8s_node, until)
-            if fence is None:
-                taken = "a VolumeAttachment or an earlier fence took the fence's name"
-                raise _StandDownError(Hold(Reason.UNCONFIRMED, taken))
-            raised.append(fence)
+def guest_mounted(case: Case) -> str | None:
+    """The guest's own word. It misses raw use and other namespaces, so it can only veto."""
+    mounts = case.vm.mounts
+    if mounts and not isinstance(mounts, Unknown) and (paths := mounts.get(case.entry.slot)):
+        return f"the guest has it mounted at {paths[0]}"
+    return None
 
-    def _record(self, case: Case, send_by: float) -> Attempt:
-        now = self._clock.now()
-        attempt = Attempt(
-            id=uuid.uuid4().hex,
-            by=self._lease.holder,
-            disk=case.disk,
-            drive=case.entry.drive.text,
-            started_at=now,
-            counts_until=send_by + case.policy.settings.window,
-            lands_by=send_by + _LANDS_WITHIN,
+
+def guest_writing(case: Case) -> str | None:
+    """QEMU's own counter does not depend on Kubernetes. A database can be idle for long."""
+    stored = case.now - case.journal.last_guest_write(case.disk)
+    if min(case.sighting.since_write, stored) <= max(QUIET_FOR, case.wait):
+        return f"the guest wrote to it within the last {format_duration(max(QUIET_FOR, case.wait))}"
+    return None
+
+
+def config_out_of_step(case: Case) -> str | None:
+    """Deleting a pending entry unplugs nothing, so the disk would stay in the guest, unlisted."""
+    if case.entry.pending_add and case.entry.slot in (case.status.writes or {}):
+        return "the entry is only pending, yet QEMU holds a disk in this slot"
+    return None
+
+
+def unknown(case: Case) -> str | None:
+    """An agent that we may ask, and that gave no answer, might have vetoed."""
+    mounts = case.vm.mounts
+    return guards.unknown(case) or (mounts.cause if isinstance(mounts, Unknown) else None)
+
+
+def slot_damaged(case: Case) -> str | None:
+    """A delete would clean only the config: the evidence would go, and the damage stay."""
+    if damage := case.vm.damage.get(case.entry.slot):
+        return f"{_DAMAGE[damage]}, so its next disk could fail or be ejected"
+    return None
+
+
+def backoff(case: Case) -> str | None:
+    """Unplugs that are repeated into a wedged VM make it worse."""
+    for entry in case.ledger.active_backoffs(case.now):
+        if entry.vm == case.vm.vm.id:
+            return f"the VM's last attempt did not succeed; next try after {rfc3339(entry.until)}"
+    if case.fences:
+        return (
+            f"another attempt's fence stands, and expires at {rfc3339(case.fences[0].expires_at)}"
         )
-
-        def admit(ledger: Ledger) -> Ledger:
-            # Inside the compare-and-swap, so that no pause or other attempt can slip past.
-            if hold := judge(replace(case, ledger=ledger)):
-                raise _StandDownError(hold)
-            return ledger.with_attempt(attempt, now)
-
-        self._store.update(admit)
-        self._announcer.starting(attempt)
-        return attempt
-
-    def _obstacle(self, read_at: float, send_by: float) -> str | None:
-        is_ours = or_unknown(self._lease.renew)
-        if isinstance(is_ours, Unknown):
-            return is_ours.cause
-        if not is_ours:
-            return "another process has taken the Lease"
-        if self._clock.uptime() - read_at >= _FRESH_FOR or self._clock.now() >= send_by:
-            return f"the last read of the VM and Kubernetes is over {_FRESH_FOR}s old"
-        return None
-
-    def _record_outcome(self, attempt: Attempt) -> None:
-        try:
-            self._store.update(lambda ledger: ledger.with_attempt(attempt, self._clock.now()))
-        except ApiError as error:
-            log.error("cannot record the outcome; the ledger will call it unknown", cause=error)
-        self._announcer.finished(attempt)
-
-    def _lift(self, fences: Sequence[Fence]) -> None:
-        for fence in fences:
-            self._fences.lift(fence)
+    return None
 
 
-def _cleared_again(before: Case, case: Case | Unknown | None, ours: Sequence[Fence]) -> Case:
-    if case is None:
-        raise _StandDownError(None)
-    if isinstance(case, Unknown):
-        raise _StandDownError(judge(case))
-    is_fenced = {pv.handle for pv in case.pvs} == {pv.handle for pv in before.pvs}
-    if not is_fenced or any(fence not in case.fences for fence in ours):
-        raise _StandDownError(Hold(Reason.UNCONFIRMED, "its PVs or its fences have just changed"))
-    case = replace(case, fences=[fence for fence in case.fences if fence not in ours])
-    if hold := judge(case):
-        raise _StandDownError(hold)
-    return case
+# Those that a person must see come first, and those that time alone ends come last.
+GUARDS: tuple[Callable[[Case], str | None], ...] = (
+    guards.storm,
+    guards.paused,
+    guards.ignored,
+    guards.unverified_vm,
+    not_from_driver,
+    pod_wants_volume,
+    slot_claimed,
+    guest_mounted,
+    guest_writing,
+    config_out_of_step,
+    guards.qemu_unresponsive,
+    unknown,
+    slot_damaged,
+    guards.node_not_ready,
+    guards.vm_locked,
+    guards.vm_protected,
+    guards.vm_stopped,
+    guards.hotplug_disabled,
+    backoff,
+    guards.unconfirmed,
+    guards.budget,
+    guards.dry_run,
+)
+
+
+def judge(case: Case | Unknown) -> Hold | None:
+    """The first hold, or None if the ghost may go."""
+    return guards.first_hold(GUARDS, case)
+
+
+def detach(turn: Turn, case: Case) -> Attempt:
+    """Fence, read again, record, delete, put back on failure, record, lift."""
+    tools, fences = turn.tools, list[Fence]()
+    try:
+        # With the Lease in our hands, no other attempt can still be under way.
+        aftermath.close_abandoned(tools, older_than=None)
+        _raise_fences(turn, case, fences)
+        case = turn.confirm(case, _behind(fences, case))
+        attempt = _attempt(turn, case)
+        unplug = Unplug(turn, attempt.id, case.disk, case.vm, case.entry)
+        turn.admit(case, lambda records: unplug.record(_with(attempt, tools, records)))
+    except (StandDownError, ApiError):
+        _lift(tools, fences)
+        raise
+    tools.announcer.starting(attempt)
+
+    outcome, detail = unplug.run()
+
+    counts_until = tools.clock.now() + case.policy.settings.window
+    ended = replace(attempt, outcome=outcome, detail=detail, counts_until=counts_until)
+    tools.store.insist(lambda records: _with(ended, tools, records))
+    tools.announcer.finished(ended)
+    # After `unknown` the PUT may yet land, so the fence stays even if the disk is gone.
+    if outcome is not Outcome.UNKNOWN:
+        _lift(tools, fences)
+    return ended
+
+
+def _raise_fences(turn: Turn, case: Case, raised: list[Fence]) -> None:
+    for handle in sorted({pv.handle for pv in case.pvs}):
+        fence = turn.tools.fences.raise_one(case.volume, handle, case.disk.k8s_node, turn.lands_by)
+        if fence is None:
+            taken = "a VolumeAttachment or an earlier fence took the fence's name"
+            raise StandDownError(Hold(Reason.UNCONFIRMED, taken))
+        raised.append(fence)
+
+
+def _behind(ours: Sequence[Fence], before: Case) -> Callable[[Case], Case]:
+    def without_ours(case: Case) -> Case:
+        is_fenced = {pv.handle for pv in case.pvs} == {pv.handle for pv in before.pvs}
+        if not is_fenced or any(fence not in case.fences for fence in ours):
+            changed = "its PVs or its fences have just changed"
+            raise StandDownError(Hold(Reason.UNCONFIRMED, changed))
+        return replace(case, fences=[fence for fence in case.fences if fence not in ours])
+
+    return without_ours
+
+
+def _attempt(turn: Turn, case: Case) -> Attempt:
+    return Attempt(
+        id=uuid.uuid4().hex,
+        by=turn.tools.lease.holder,
+        disk=case.disk,
+        drive=case.entry.drive.text,
+        started_at=turn.tools.clock.now(),
+        counts_until=turn.send_by + case.policy.settings.window,
+        lands_by=turn.lands_by,
+    )
+
+
+def _with(attempt: Attempt, tools: Tools, records: Records) -> Records:
+    return replace(records, ledger=records.ledger.with_attempt(attempt, tools.clock.now()))
+
+
+def _lift(tools: Tools, fences: Sequence[Fence]) -> None:
+    for fence in fences:
+        tools.fences.lift(fence)
+
+
+def _subjects(scene: Scene) -> Iterator[Subject]:
+    for ghost in scene.of_kind(Kind.GHOST):
+        yield Subject(scene.disk(ghost), PLAN, Case.aim, ghost.detail, ghost)
+
+
+def _case(matter: Matter) -> Case:
+    ghost, slot, volume = matter.finding, matter.slot, matter.volume
+    assert ghost is not None
+    assert slot is not None
+    assert volume is not None
+    return Case(
+        ghost=ghost,
+        disk=matter.disk,
+        vm=matter.vm,
+        status=matter.status,
+        entry=matter.vm.config.entries[slot],
+        volume=volume,
+        pvs=matter.pvs,
+        pods=matter.pods,
+        nodeless_attachments=matter.cluster.nodeless_attachments,
+        fences=matter.fences,
+        sighting=matter.sighting,
+        storm_seen_at=matter.storm_seen_at,
+        ledger=matter.ledger,
+        policy=matter.policy,
+        now=matter.now,
+        journal=matter.journal,
+        is_surveyed=matter.is_surveyed,
+    )
+
+
+PLAN = Plan(GUARDS, detach, _case, needs_qemu=True)
+ACTION = Action(DETACH, frozenset({GHOST_ALERT}), _subjects, aftermath.standing, aftermath.tidy)

@@ -6,13 +6,16 @@ the real one came first and we stand down, or it cannot appear until the fence i
 """
 
 import math
-from collections.abc import Iterable
+import uuid
+from collections.abc import Callable, Iterable
+
+from msgspec.structs import replace
 
 from csi_ghost.clock import rfc3339
-from csi_ghost.errors import ApiError
+from csi_ghost.errors import ApiError, or_unknown
 from csi_ghost.kube import wire
-from csi_ghost.kube.api import Kube, decode
-from csi_ghost.kube.objects import FENCE_ATTACHER, FENCE_EXPIRY, FENCE_VOLUME, Fence
+from csi_ghost.kube.api import Kube, Page, decode
+from csi_ghost.kube.objects import FENCE_ATTACHER, FENCE_EXPIRY, FENCE_TOKEN, FENCE_VOLUME, Fence
 from csi_ghost.logs import log
 from csi_ghost.permissions import ATTACHMENTS
 from csi_ghost.volumes import VolumeId, attachment_name
@@ -25,12 +28,18 @@ _FINALIZER = "fence.csi-ghost/hold"
 class Fences:
     def __init__(self, kube: Kube) -> None:
         self._kube = kube
+        # The tokens or UIDs of our own fences that should be down by now.
         self._overdue: set[str] = set()
 
     def raise_one(self, volume: VolumeId, handle: str, node: str, until: float) -> Fence | None:
         """None if the name is taken. Whatever has it, an earlier fence included, is left alone."""
         name = attachment_name(handle, node)
-        expires_at = math.ceil(until)
+        expires_at, token = math.ceil(until), uuid.uuid4().hex
+        annotations = {
+            FENCE_EXPIRY: rfc3339(expires_at),
+            FENCE_VOLUME: str(volume),
+            FENCE_TOKEN: token,
+        }
         source = {
             "accessModes": ["ReadWriteOnce"],
             "csi": {"driver": FENCE_ATTACHER, "volumeHandle": name},
@@ -39,7 +48,7 @@ class Fences:
             "metadata": {
                 "name": name,
                 "labels": OUR_LABELS,
-                "annotations": {FENCE_EXPIRY: rfc3339(expires_at), FENCE_VOLUME: str(volume)},
+                "annotations": annotations,
                 "finalizers": [_FINALIZER],
             },
             "spec": {
@@ -53,8 +62,11 @@ class Fences:
         except ApiError as error:
             if error.status == 409:
                 return None
+            # It may stand all the same. Its token tells it from anyone else's.
+            self._overdue.add(token)
+            or_unknown(self._lift_unanswered, Fence(name, "", node, volume, expires_at, token))
             raise
-        fence = Fence(name, created.metadata.uid, node, volume, expires_at)
+        fence = Fence(name, created.metadata.uid, node, volume, expires_at, token)
         try:
             # Terminating is a fence's normal state: the controller then waits for it to go.
             self._kube.delete(ATTACHMENTS, name, fence.uid)
@@ -74,11 +86,24 @@ class Fences:
             if error.status not in (404, 409):
                 log.warning("cannot lift a fence yet", fence=fence.name, cause=error)
                 self._overdue.add(fence.uid)
+                return
+        self._overdue -= {fence.uid, fence.token}
 
-    def sweep(self, standing: Iterable[Fence], now: float) -> None:
+    def sweep(
+        self,
+        standing: Iterable[Fence],
+        now: float,
+        may_expire: Callable[[Fence], bool] = lambda _: True,
+    ) -> None:
         """Lift those that expired, and our own that we failed to lift before."""
-        overdue, self._overdue = self._overdue, set()
         for fence in standing:
-            if fence.expires_at <= now or fence.uid in overdue:
+            is_overdue = not self._overdue.isdisjoint((fence.uid, fence.token))
+            if is_overdue or (fence.expires_at <= now and may_expire(fence)):
                 log.info("lifting a leftover fence", fence=fence.name, k8s_node=fence.node)
                 self.lift(fence)
+
+    def _lift_unanswered(self, fence: Fence) -> None:
+        named = f"metadata.name={fence.name}"
+        for found in self._kube.list(ATTACHMENTS, Page[wire.Object], fieldSelector=named):
+            if (found.metadata.annotations or {}).get(FENCE_TOKEN) == fence.token:
+                self.lift(replace(fence, uid=found.metadata.uid))

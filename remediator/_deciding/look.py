@@ -1,4 +1,4 @@
-"""What one look found, and what it cannot vouch for."""
+"""What one look found for one action, and what it cannot vouch for."""
 
 from collections.abc import Mapping, Sequence, Set
 
@@ -9,24 +9,35 @@ from csi_ghost._records.scope import Scope
 from csi_ghost.errors import Unknown
 from csi_ghost.proxmox.vms import VmId
 from csi_ghost.report import Report
-from remediator._deciding.case import Case
+from remediator._action import Subject
+from remediator._deciding.case import AnyCase
+from remediator._deciding.guards import Hold, first_hold
 
 
 class Look(Struct, frozen=True):
     """`missed` are the VMs that turned out to matter only after the look had begun."""
 
     report: Report
-    cases: Mapping[Disk, Case | Unknown]
+    cases: Mapping[Disk, AnyCase | Unknown]
     missed: Set[VmId]
+    subjects: Mapping[Disk, Subject] = {}
+    # Those that were read for this look. The report has the others as they were last read.
+    vms: Set[VmId] = frozenset()
+
+    def hold(self, disk: Disk) -> Hold | None:
+        return first_hold(self.subjects[disk].plan.guards, self.cases[disk])
 
     def blind_spots(self, scopes: Sequence[Scope]) -> dict[Scope, Unknown]:
-        """The scopes that may have ghosts which the look did not see, and why."""
+        """The scopes that may have subjects which the look did not see, and why."""
         report = self.report
         nodes = report.node_vms
+        names, vmids = set(nodes.values()), {vm.vmid for vm in nodes}
         # The exporter's token may see a VM that ours does not.
         lost = {finding.node: finding.detail for finding in report.lost_nodes}
 
         def cause(scope: Scope) -> str | None:
+            if scope.pve_cluster and scope.pve_cluster not in report.snapshot.regions:
+                return f"region {scope.pve_cluster} is not in the settings. Fix: add it to clusters"
             for (_, region), failure in report.sources.items():
                 if failure and (not region or scope.pve_cluster in (None, region)):
                     return failure.cause
@@ -36,7 +47,11 @@ class Look(Struct, frozen=True):
             for vm in self.missed if scope.names_a_vm else ():
                 if scope.covers_vm(vm.region, vm.vmid, nodes[vm]):
                     return f"{vm} was not looked at"
-            return lost.get(scope.k8s_node)
+            # A Node that registers anew is gone for a moment, and its disks are not.
+            is_known = scope.k8s_node in names if scope.k8s_node else scope.vmid in vmids
+            if scope.names_a_vm and not is_known:
+                return lost.get(scope.k8s_node, f"no node's VM is {scope.whole_vm} just now")
+            return None
 
         return {scope: Unknown(why) for scope in scopes if (why := cause(scope))}
 
@@ -53,3 +68,12 @@ class Look(Struct, frozen=True):
             return bool(likeliest and scope.covers(likeliest)) or any(map(scope.covers, ghosts))
 
         return {scope for scope in scopes if not has_ghost(scope)}
+
+    def has_work(self, scope: Scope) -> bool:
+        """Whether the scope's VM has a subject, or one that only QEMU's silence may be hiding."""
+        for vm in self.report.vms:
+            if scope.covers_vm(vm.vm.id.region, vm.vm.id.vmid, vm.node.name):
+                is_seen = vm.qemu_responsive and not isinstance(vm.monitor, Unknown)
+                if not is_seen or any(disk.vm == vm.vm.id for disk in self.cases):
+                    return True
+        return False

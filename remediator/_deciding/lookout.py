@@ -1,202 +1,234 @@
-"""Looks at the VMs that there is work on, and builds a case for each of their ghosts.
+"""Looks at the VMs that there is work on, and builds a case for each action's subjects there.
 
-All that a case says of its VM and of Kubernetes was read for that look. Earlier reads of other VMs
-serve two ends only: their disks count towards a storm, and a twin's uuid casts doubt on a mapping.
+All that a case says of its VM was read for that look. Kubernetes comes from the cache, except in
+`look_again`, on which every write rests. Earlier reads of other VMs serve only to find a storm, a
+twin's uuid, or a disk that two VMs hold.
 """
 
-from collections.abc import Iterable, Sequence, Set
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from typing import Any, TypeAlias
 
 from msgspec import Struct
 
 from csi_ghost._records.ledger import Disk, Ledger
+from csi_ghost._records.records import Records
 from csi_ghost._records.scope import Scope
 from csi_ghost.clock import Clock
-from csi_ghost.errors import Unknown, or_unknown
-from csi_ghost.findings import Finding, Kind
-from csi_ghost.kube.objects import Claim, Cluster, Pod
-from csi_ghost.kube.reading import read_pods
+from csi_ghost.errors import Unknown
+from csi_ghost.kube.objects import Pod
 from csi_ghost.observer import Observer
 from csi_ghost.proxmox.vms import VmId, VmStatus
 from csi_ghost.report import NodeVm, Report
-from remediator._deciding.case import Case, Policy
-from remediator._deciding.guards import CALM_AFTER
+from csi_ghost.volumes import SLOTS
+from remediator._action import Action, Plan, Scene, Subject
+from remediator._deciding.case import AnyCase, Hold, Matter, Policy
 from remediator._deciding.look import Look
-from remediator._deciding.sightings import MAX_GAP, Glimpse, Sighting, Sightings
+from remediator._deciding.needs import Needs
+from remediator._deciding.sightings import Glimpse, Sighting, Sightings
+from remediator._deciding.survey import Survey
 
-_SURVEY_EVERY = 60
-# Short enough that a slow region cannot make a gap in the watch on a healthy one.
-_SURVEY_DEADLINE = MAX_GAP / 2
+# What each action has been asked to look into.
+Asked: TypeAlias = Mapping[str, Sequence[Scope]]
 
 
-class _Ghost(Struct, frozen=True):
-    finding: Finding
+class _Found(Struct, frozen=True):
+    action: str
+    subject: Subject
     vm: NodeVm
 
 
-class Watch:
-    def __init__(self, observer: Observer, policy: Policy, clock: Clock) -> None:
-        self.storm_seen_at: float | None = None
+class Lookout:
+    def __init__(
+        self, observer: Observer, actions: Sequence[Action], policy: Policy, clock: Clock
+    ) -> None:
+        self.survey = Survey(observer, clock)
+        self.has_standing_work = False
         self._observer = observer
+        self._actions = actions
         self._policy = policy
         self._clock = clock
-        self._sightings = Sightings()
+        self._needs = Needs(observer, clock)
+        # A wait for one plan does not count for another.
+        self._sightings: dict[Plan[Any], Sightings] = defaultdict(Sightings)
         self._latest: Report | None = None
-        self._surveyed_at: float | None = None
+        self._had_subjects = False
 
-    def look(self, scopes: Sequence[Scope], ledger: Ledger | Unknown) -> Look:
-        report = self._latest
-        if report is None or self._surveyed_at is None or (scopes and self._survey_is_old()):
-            report = self._survey()
-        look = self.look_at(_targets(scopes, report), scopes, ledger)
-        # Older reads of other VMs can fake a storm, as after a drain. Only a survey declares one.
-        if look.report.is_storm and (self._survey_is_old() or not self._storm_is_declared()):
-            look = self.look_at(_targets(scopes, self._survey()), scopes, ledger)
-        if look.missed:
-            look = self.look_at(_targets(scopes, look.report), scopes, ledger)
-        return look
+    def look(self, asked: Asked, records: Records | Unknown) -> dict[str, Look]:
+        report, survey = self._latest or self.survey.report, self.survey
+        if report is None or (survey.is_due and (any(asked.values()) or self._had_subjects)):
+            report = survey.advance()
+        looks = self.look_at(self._targets(asked, records, report), asked, records)
+        look = next(iter(looks.values()))
+        if look.report.is_storm and (survey.is_due or not self._storm_is_declared()):
+            looks = self.look_at(self._targets(asked, records, survey.advance()), asked, records)
+        elif look.missed:
+            looks = self.look_at(self._targets(asked, records, look.report), asked, records)
+        self._had_subjects = any(look.cases for look in looks.values())
+        return looks
 
-    def look_at(self, vms: Set[VmId], scopes: Sequence[Scope], ledger: Ledger | Unknown) -> Look:
+    def look_again(self, vm: VmId, asked: Asked, records: Records | Unknown) -> dict[str, Look]:
+        self._needs.forget()
+        return self.look_at({vm}, asked, records, consistent=True)
+
+    def look_at(
+        self, vms: Set[VmId], asked: Asked, records: Records | Unknown, *, consistent: bool = False
+    ) -> dict[str, Look]:
         started = self._clock.uptime()
-        report = self._latest = self._observer.look(vms)
-        ghosts = _ghosts(report, vms, scopes)
-        nodes = {ghost.vm.node.name for ghost in ghosts.values()}
-        pods = self._pods(sorted(nodes))
-        if self._surveyed_at is None:
-            ledger = Unknown("the first complete read of the fleet has not succeeded yet")
-        glimpses = {
-            disk: glimpse
-            for disk, ghost in ghosts.items()
-            if isinstance(ledger, Ledger)
-            and not isinstance(pods[disk.k8s_node], Unknown)
-            and (glimpse := _glimpse(ghost))
-        }
-        sightings = self._sightings.observe(vms, glimpses, started, self._clock.uptime())
-        storm_seen_at = self._clock.now() if report.is_storm else self.storm_seen_at
-        cases = {
-            disk: self._case(
-                disk,
-                ghost,
-                report.snapshot.cluster,
-                pods[disk.k8s_node],
-                ledger,
-                sightings.get(disk, Sighting()),
-                storm_seen_at,
+        report = self._latest = self._observer.look(vms, consistent=consistent)
+        judged = [vm for vm in report.vms if vm.vm.id in vms]
+        every = list(self._subjects(judged, report, records))
+        found = [one for one in every if self._is_wanted(one, asked)]
+        pods = self._pods(sorted({one.vm.node.name for one in found}), consistent)
+        failures = [self._failure(one, pods[one.vm.node.name], records) for one in found]
+        seen = [one for one, failure in zip(found, failures, strict=True) if not failure]
+        self._forget_the_gone(judged, every)
+        sightings = self._observe(vms, seen, started)
+
+        cases: dict[str, dict[Disk, AnyCase | Unknown]] = {a.name: {} for a in self._actions}
+        subjects: dict[str, dict[Disk, Subject]] = {a.name: {} for a in self._actions}
+        for one, failure in zip(found, failures, strict=True):
+            disk = one.subject.disk
+            sighting = sightings.get((one.subject.plan, disk), Sighting())
+            subjects[one.action][disk] = one.subject
+            cases[one.action][disk] = failure or self._case(
+                one, report, pods[disk.k8s_node], records, sighting
             )
-            for disk, ghost in ghosts.items()
-        }
-        return Look(report, cases, missed=_targets(scopes, report) - vms)
+        missed = self._targets(asked, records, report) - vms
+        return {name: Look(report, cases[name], missed, subjects[name], vms) for name in cases}
 
-    def restart_waits(self, disks: Iterable[Disk]) -> None:
-        for disk in disks:
-            self._sightings.restart(disk)
-
-    def _survey(self) -> Report:
-        report = self._observer.refresh(with_statuses=False, deadline=_SURVEY_DEADLINE)
-        self._surveyed_at = None if report.outage else self._clock.uptime()
-        if report.is_storm:
-            self.storm_seen_at = self._clock.now()
-        return report
-
-    def _survey_is_old(self) -> bool:
-        return (
-            self._surveyed_at is None or self._clock.uptime() - self._surveyed_at >= _SURVEY_EVERY
-        )
+    def restart_wait(self, plan: Plan[Any], disk: Disk) -> None:
+        self._sightings[plan].restart(disk)
 
     def _storm_is_declared(self) -> bool:
-        return self._clock.now() - (self.storm_seen_at or 0) < CALM_AFTER
+        return Ledger(storm_seen_at=self.survey.storm_seen_at).storm_left(self._clock.now()) > 0
 
-    def _pods(self, nodes: Sequence[str]) -> dict[str, Sequence[Pod] | Unknown]:
+    def _targets(self, asked: Asked, records: Records | Unknown, report: Report) -> set[VmId]:
+        """The VMs that a scope names. For one that names none, those where subjects were seen."""
+        standing = set(self._standing(report, records))
+        self.has_standing_work = bool(standing)
+        scopes = {scope for scopes in asked.values() for scope in scopes}
+        named = {scope.whole_vm for scope in scopes | standing if scope.names_a_vm}
+        targets = {
+            vm
+            for vm, node in report.node_vms.items()
+            if any(scope.covers_vm(vm.region, vm.vmid, node) for scope in named)
+        }
+        if not all(scope.names_a_vm for scope in scopes):
+            found = self._subjects(report.vms, report, records)
+            targets |= {one.vm.vm.id for one in found if self._is_wanted(one, asked)}
+        return targets
+
+    def _standing(self, report: Report, records: Records | Unknown) -> Iterator[Scope]:
+        known = records if isinstance(records, Records) else Records()
+        if not self._policy.read_only:
+            yield from (act.disk.scope for act in known.journal.acts if act.outcome is None)
+            for action in self._actions:
+                yield from action.standing(report, known, self._policy, self._clock.now())
+
+    def _subjects(
+        self, vms: Iterable[NodeVm], report: Report, records: Records | Unknown
+    ) -> Iterator[_Found]:
+        findings, now = report.findings_by_vm(), self._clock.now()
+        known = records if isinstance(records, Records) else Records()
+        cluster = report.snapshot.cluster
+        for vm in vms:
+            assert not isinstance(cluster, Unknown)
+            scene = Scene(vm, findings[vm.vm.id], cluster, known, self._policy, now)
+            for action in self._actions:
+                yield from (_Found(action.name, s, vm) for s in action.subjects(scene))
+
+    def _is_wanted(self, found: _Found, asked: Asked) -> bool:
+        subject, disk = found.subject, found.subject.disk
+        if subject.is_unasked and self._policy.is_service:
+            return True
+        return any(
+            scope.covers_vm(disk.pve_cluster, disk.vmid, disk.k8s_node)
+            and (
+                scope.volume in (None, disk.volume)
+                or (subject.finding and scope.covers(subject.finding))
+            )
+            for scope in asked.get(found.action, ())
+        )
+
+    def _pods(self, nodes: Sequence[str], consistent: bool) -> dict[str, Sequence[Pod] | Unknown]:
         """After one failure the rest are not tried: each could take a whole timeout."""
         pods: dict[str, Sequence[Pod] | Unknown] = {}
         for node in nodes:
-            pods[node] = answer = or_unknown(read_pods, self._observer.kube, node)
+            pods[node] = answer = self._observer.pods(node, consistent=consistent)
             if isinstance(answer, Unknown):
                 return dict.fromkeys(nodes, answer) | pods
         return pods
 
+    def _failure(
+        self, found: _Found, pods: Sequence[Pod] | Unknown, records: Records | Unknown
+    ) -> Unknown | None:
+        status = found.vm.status or Unknown("the VM's status has not been read")
+        reads = (records, status, pods, *map(self._needs.ask, found.subject.needs))
+        return next((read for read in reads if isinstance(read, Unknown)), None)
+
+    def _forget_the_gone(self, judged: Sequence[NodeVm], every: Sequence[_Found]) -> None:
+        for plan, sightings in self._sightings.items():
+            still = {one.subject.disk for one in every if one.subject.plan is plan}
+            sightings.keep_only({vm.vm.id for vm in judged}, still)
+
+    def _observe(
+        self, vms: Set[VmId], seen: Iterable[_Found], started: float
+    ) -> dict[tuple[Plan[Any], Disk], Sighting]:
+        glimpses: dict[Plan[Any], dict[Disk, Glimpse]] = {plan: {} for plan in self._sightings}
+        for one in seen:
+            if glimpse := _glimpse(one):
+                glimpses.setdefault(one.subject.plan, {})[one.subject.disk] = glimpse
+        ended = self._clock.uptime()
+        return {
+            (plan, disk): sighting
+            for plan, its in glimpses.items()
+            for disk, sighting in self._sightings[plan].observe(vms, its, started, ended).items()
+        }
+
     def _case(
         self,
-        disk: Disk,
-        ghost: _Ghost,
-        cluster: Cluster | Unknown,
+        found: _Found,
+        report: Report,
         pods: Sequence[Pod] | Unknown,
-        ledger: Ledger | Unknown,
+        records: Records | Unknown,
         sighting: Sighting,
-        storm_seen_at: float | None,
-    ) -> Case | Unknown:
-        status = ghost.vm.status or Unknown("the VM's status has not been read")
-        if isinstance(cluster, Unknown):
-            return cluster
-        if isinstance(ledger, Unknown):
-            return ledger
-        if isinstance(status, Unknown):
-            return status
-        if isinstance(pods, Unknown):
-            return pods
-        slot, volume = ghost.finding.slot, ghost.finding.volume
-        assert slot is not None
-        assert volume is not None
-        return Case(
-            ghost=ghost.finding,
-            disk=disk,
-            vm=ghost.vm,
+    ) -> AnyCase:
+        subject, status, cluster = found.subject, found.vm.status, report.snapshot.cluster
+        assert isinstance(status, VmStatus)
+        assert not isinstance(cluster, Unknown)
+        assert not isinstance(pods, Unknown)
+        assert not isinstance(records, Unknown)
+        now = self._clock.now()
+        matter = Matter(
+            action=found.action,
+            aim=subject.aim,
+            why=subject.why,
+            disk=subject.disk,
+            finding=subject.finding,
+            act=subject.act,
+            unmet=[a for a in map(self._needs.ask, subject.needs) if isinstance(a, Hold)],
+            vm=found.vm,
             status=status,
-            entry=ghost.vm.config.entries[slot],
-            volume=volume,
-            pvs=cluster.volumes.get(volume, ()),
             pods=pods,
-            nodeless_attachments=cluster.nodeless_attachments,
-            fences=[f for f in cluster.fences if f.node == disk.k8s_node and f.volume == volume],
+            cluster=cluster,
+            report=report,
+            is_surveyed=self.survey.is_complete,
             sighting=sighting,
-            storm_seen_at=storm_seen_at,
-            ledger=ledger,
+            storm_seen_at=now if report.is_storm else self.survey.storm_seen_at,
+            ledger=records.ledger,
+            journal=records.journal,
             policy=self._policy,
-            now=self._clock.now(),
+            now=now,
         )
+        case: AnyCase = subject.plan.case(matter)
+        return case
 
 
-def _targets(scopes: Sequence[Scope], report: Report) -> set[VmId]:
-    """The VMs that a scope names. For one that names none, those where its ghosts were seen."""
-    named = {Scope(s.pve_cluster, s.vmid, s.k8s_node) for s in scopes if s.names_a_vm}
-    unnamed = [scope for scope in scopes if not scope.names_a_vm]
-    return {
-        vm
-        for vm, node in report.node_vms.items()
-        if any(scope.covers_vm(vm.region, vm.vmid, node) for scope in named)
-    } | {g.vm for g in report.ghosts if g.vm and any(scope.covers(g) for scope in unnamed)}
-
-
-def _ghosts(report: Report, vms: Set[VmId], scopes: Sequence[Scope]) -> dict[Disk, _Ghost]:
-    findings = report.findings_by_vm()
-    ghosts = {}
-    for vm in report.vms:
-        if (vm_id := vm.vm.id) not in vms:
-            continue
-        here = [s for s in scopes if s.covers_vm(vm_id.region, vm_id.vmid, vm.node.name)]
-        for finding in findings[vm_id]:
-            if finding.kind is Kind.GHOST and any(scope.covers(finding) for scope in here):
-                ghosts[_disk(finding, vm)] = _Ghost(finding, vm)
-    return ghosts
-
-
-def _disk(ghost: Finding, vm: NodeVm) -> Disk:
-    claim = ghost.claim or Claim("", "")
-    return Disk(
-        pve_cluster=vm.vm.id.region,
-        vmid=vm.vm.id.vmid,
-        k8s_node=vm.node.name,
-        slot=str(ghost.slot),
-        volume=str(ghost.volume),
-        node_uid=vm.node.uid,
-        claim_namespace=claim.namespace,
-        claim=claim.name,
-        claim_uid=claim.uid,
-    )
-
-
-def _glimpse(ghost: _Ghost) -> Glimpse | None:
-    """A look counts towards the wait only if QEMU was there to witness it."""
-    status, slot = ghost.vm.status, ghost.finding.slot
-    if not isinstance(status, VmStatus) or status.writes is None or slot is None:
+def _glimpse(found: _Found) -> Glimpse | None:
+    status, slot = found.vm.status, SLOTS.get(found.subject.disk.slot)
+    writes = status.writes if isinstance(status, VmStatus) else None
+    if writes is None and found.subject.plan.needs_qemu:
         return None
-    return Glimpse(status.writes.get(slot), ghost.vm.node.is_ready)
+    counter = writes.get(slot) if writes and slot is not None else None
+    return Glimpse(counter, found.vm.node.is_ready)

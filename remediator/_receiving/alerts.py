@@ -1,16 +1,17 @@
 """Reads Alertmanager's payload. An alert only says where to look."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Literal
 
 import msgspec
 from msgspec import Struct
 
+from csi_ghost._records.records import GHOST_ALERT
 from csi_ghost._records.scope import Scope
 from csi_ghost.text import one_line
 
-ALERT_NAME = "CsiGhostDisk"
+ALERT_NAME = GHOST_ALERT
 _LONGEST_LABEL = 512
 
 
@@ -33,12 +34,22 @@ class Notification(Struct, frozen=True):
 
 
 def parse_notification(body: bytes) -> Notification:
-    """Each alert goes by its own status: a payload marked `firing` can hold resolved ones."""
+    return parse_notifications(body, [ALERT_NAME])[ALERT_NAME]
+
+
+def parse_notifications(body: bytes, names: Collection[str]) -> dict[str, Notification]:
+    """By alert name. Other alerts are left out."""
     try:
         payload = msgspec.json.decode(body, type=_Payload)
-    except (ValueError, RecursionError) as error:
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
         raise ValueError(f"not Alertmanager's version 4 payload: {one_line(str(error))}") from None
-    ours = [(a.status, _scope(a.labels)) for a in payload.alerts if _is_ours(a)]
+    return {name: _notification(payload, name) for name in names}
+
+
+def _notification(payload: _Payload, name: str) -> Notification:
+    """Each alert goes by its own status: a payload marked `firing` can hold resolved ones."""
+    alerts = (alert for alert in payload.alerts if alert.labels.get("alertname") == name)
+    ours = [(alert.status, _scope(alert.labels)) for alert in alerts]
     firing = dict.fromkeys(scope for status, scope in ours if scope and status == "firing")
     return Notification(
         firing=list(firing),
@@ -46,10 +57,6 @@ def parse_notification(body: bytes) -> Notification:
         skipped=sum(scope is None for _, scope in ours),
         truncated=payload.truncated_alerts,
     )
-
-
-def _is_ours(alert: _Alert) -> bool:
-    return alert.labels.get("alertname") == ALERT_NAME
 
 
 def _scope(labels: Mapping[str, str]) -> Scope | None:

@@ -1,17 +1,18 @@
-"""`POST /webhook`: authenticates, stores the requests, and answers. It never detaches."""
+"""`POST /webhook`: authenticates, stores the requests, and answers. It never acts."""
 
 import asyncio
 import hmac
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
+from csi_ghost._records.records import Records
 from csi_ghost.clock import Clock
 from csi_ghost.errors import ApiError, SettingsError
 from csi_ghost.logs import log
 from csi_ghost.settings import RemediatorSettings
-from remediator._receiving.alerts import parse_notification
+from remediator._receiving.alerts import ALERT_NAME, parse_notifications
 from remediator._remembering.store import LedgerStore
 from remediator.metrics import Metrics
 
@@ -27,7 +28,9 @@ class Webhook:
         metrics: Metrics,
         clock: Clock,
         on_change: Callable[[], None],
+        alerts: Collection[str] = (ALERT_NAME,),
     ) -> None:
+        self._alerts = alerts
         self._token = settings.webhook_token_file
         self._store = store
         self._metrics = metrics
@@ -75,27 +78,28 @@ class Webhook:
 
     def _accept(self, body: bytes) -> tuple[int, str]:
         try:
-            notification = parse_notification(body)
+            notifications = parse_notifications(body, self._alerts)
         except ValueError as error:
             return 400, str(error)
-        if notification.skipped:
-            log.warning(
-                "skipped alerts with no usable vmid or k8s_node", count=notification.skipped
-            )
-        if notification.truncated:
-            log.warning(
-                "alerts were truncated; they come as others resolve", count=notification.truncated
-            )
-        firing, resolved = notification.firing, notification.resolved
+        if skipped := sum(one.skipped for one in notifications.values()):
+            log.warning("skipped alerts with no usable vmid or k8s_node", count=skipped)
+        if truncated := max((one.truncated for one in notifications.values()), default=0):
+            log.warning("alerts were truncated; they come as others resolve", count=truncated)
+        firing = [(name, scope) for name, one in notifications.items() for scope in one.firing]
+        resolved = sum(len(one.resolved) for one in notifications.values())
         if not firing and not resolved:
             return 200, "nothing to do"
 
-        ledger = self._store.update(
-            lambda old: old.with_alerts(firing, resolved, self._clock.now())
-        )
+        def store(records: Records) -> Records:
+            for name, one in notifications.items():
+                records = records.with_alerts(name, one.firing, one.resolved, self._clock.now())
+            return records
+
+        requests = self._store.change(store).requests(self._clock.now())
         self._on_change()
-        log.info("alerts received", firing=len(firing), resolved=len(resolved))
-        if left_out := len(set(firing) - {request.scope for request in ledger.requests}):
+        log.info("alerts received", firing=len(firing), resolved=resolved)
+        kept = {(name, request.scope) for name, its in requests.items() for request in its}
+        if left_out := sum(kept.isdisjoint({(n, s), (n, s.whole_vm)}) for n, s in firing):
             return 503, f"the ledger is full: {left_out} of {len(firing)} alerts must come again"
         return (202, "stored") if firing else (200, "nothing to do")
 

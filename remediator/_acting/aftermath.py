@@ -1,0 +1,82 @@
+"""What a detach can leave behind, and any process sees to: fences, exposed slots, open attempts."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from csi_ghost._records.journal import GuestWrite
+from csi_ghost._records.ledger import Attempt, Ledger, Outcome
+from csi_ghost._records.records import Records
+from csi_ghost._records.scope import Scope
+from csi_ghost.errors import ApiError, Unknown
+from csi_ghost.kube.objects import Cluster, Fence
+from csi_ghost.report import Report
+from remediator._acting.turn import Tools
+from remediator._acting.unplug import review_exposures
+from remediator._deciding.case import AnyCase, Policy
+from remediator._deciding.look import Look
+from remediator._remembering.lease import LEASE_SECONDS
+
+
+def standing(report: Report, records: Records, _: Policy, now: float) -> Iterator[Scope]:
+    yield from (exposure.disk.scope for exposure in records.journal.exposures)
+    if isinstance(cluster := report.snapshot.cluster, Cluster):
+        yield from (Scope(k8s_node=f.node) for f in cluster.fences if f.expires_at <= now)
+
+
+def tidy(tools: Tools, look: Look, records: Records) -> None:
+    """What fails here is tried again at the next look."""
+    _sweep(tools, look)
+    review_exposures(tools, look.report, records.journal.exposures, look.vms)
+    with suppress(ApiError):
+        _remember_writes(tools, list(look.cases.values()))
+        if any(attempt.outcome is None for attempt in records.ledger.attempts):
+            close_abandoned(tools, older_than=2 * LEASE_SECONDS)
+
+
+def _sweep(tools: Tools, look: Look) -> None:
+    report = look.report
+    if not isinstance(cluster := report.snapshot.cluster, Cluster):
+        return
+    vms = {vm.node.name: vm for vm in report.vms}
+    unread = {blind.node for blind in report.blind}
+
+    def no_put_can_land(fence: Fence) -> bool:
+        """Stalled workers keep a PUT for as long as they are stalled. A status needs them too."""
+        if (vm := vms.get(fence.node)) is None:
+            return fence.node not in unread and not report.source_failures
+        return vm.vm.id in look.vms and tools.has_drained(vm)
+
+    tools.fences.sweep(cluster.fences, tools.clock.now(), no_put_can_land)
+
+
+def _remember_writes(tools: Tools, cases: Sequence[AnyCase | Unknown]) -> None:
+    """So that a restart, another replica and `ghostctl` all wait out the same hour."""
+    writes = [
+        GuestWrite(case.disk, case.now)
+        for case in cases
+        if not isinstance(case, Unknown) and case.sighting.since_write <= 0
+    ]
+    if writes:
+        tools.store.update_journal(lambda old: old.with_guest_writes(writes, tools.clock.now()))
+
+
+def close_abandoned(tools: Tools, older_than: float | None) -> None:
+    """A process that died in mid-attempt may have sent its PUT, so the outcome is unknown."""
+    now = tools.clock.now()
+    closed: list[Attempt] = []
+
+    def close(ledger: Ledger) -> Ledger:
+        closed[:] = [
+            replace(a, outcome=Outcome.UNKNOWN, detail=f"{a.by} never recorded an outcome")
+            for a in ledger.attempts
+            if a.outcome is None and (older_than is None or now - a.started_at > older_than)
+        ]
+        for attempt in closed:
+            ledger = ledger.with_attempt(attempt, now)
+        return ledger
+
+    tools.store.update(close)
+    for attempt in closed:
+        tools.announcer.finished(attempt)
