@@ -17,7 +17,7 @@ from aiohttp.typedefs import Handler
 
 from csi_ghost.logs import Throttle, log
 
-HEADER_TIMEOUT = 10
+_HEADER_TIMEOUT = 5
 _IDLE_TIMEOUT = 75
 _MOST_CONNECTIONS = 512
 _BACKLOG = 1024
@@ -92,7 +92,7 @@ class Listener:
                     continue
                 self._clients.pop(stream.fileno(), None)
                 self._make_room()
-                self._clients[stream.fileno()] = _Client(stream, time.monotonic() + HEADER_TIMEOUT)
+                self._clients[stream.fileno()] = _Client(stream, time.monotonic() + _HEADER_TIMEOUT)
                 self._keep(asyncio.create_task(_welcome(stream, serve, tls)))
                 await asyncio.sleep(0)
 

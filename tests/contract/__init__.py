@@ -1,3 +1,5 @@
 import pytest
 
-pytest.register_assert_rewrite("tests.contract.kubernetes")
+pytest.register_assert_rewrite(
+    "tests.contract.kubernetes", "tests.contract.kubeconfigs", "tests.contract.watches"
+)

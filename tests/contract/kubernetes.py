@@ -2,13 +2,15 @@
 
 The unit tests trust the simulator, so the same claims run against it (test_simulator.py) and
 against a real API server (tests/e2e/test_contract.py). A subclass supplies the fixture `api`, an
-administrator's client. Tests may share a server: each works under a name of its own.
+administrator's client, and `older_api`, the same where CSINode counts are immutable. Tests may share
+a server: each works under a name of its own.
 """
 
 import uuid
 
 import pytest
 
+from tests.contract.watches import Actions, Replies, Watches
 from tests.e2e.stack import manifests
 from tests.e2e.stack.kube_api import (
     ACCESS_REVIEWS,
@@ -296,7 +298,7 @@ class Fences:
         assert refusal(api.create, ATTACHMENTS, fence) == (422, "Invalid")
 
 
-class KubernetesContract(Lists, Writes, Leases, Events, Access, Fences):
+class KubernetesContract(Lists, Writes, Leases, Events, Access, Fences, Watches, Replies, Actions):
     @pytest.fixture
     def name(self):
         return f"test-{uuid.uuid4().hex[:12]}"

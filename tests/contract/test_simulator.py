@@ -17,9 +17,17 @@ class TestSimulator(KubernetesContract):
     def api(self, simulator):
         world = simulator.load(World())
         world.kubernetes.missing_namespaces.add(MISSING_NAMESPACE)
+        for _ in range(2):  # A real server starts with versions behind it.
+            world.kubernetes.expire_watches()
         return KubeApi(simulator.kubernetes.url, simulator.ca_pem, world.kubernetes.token)
 
     @pytest.fixture
     def node_reader(self, simulator, api):
         simulator.world.kubernetes.denied |= {("*", name) for name in RESOURCES if name != "nodes"}
+        simulator.world.kubernetes.denied.add(("watch", "nodes"))
+        return api
+
+    @pytest.fixture
+    def older_api(self, simulator, api):
+        simulator.world.kubernetes.mutable_counts = False
         return api

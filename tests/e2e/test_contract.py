@@ -20,6 +20,13 @@ class TestRealApiServer(KubernetesContract):
         return api_server.api
 
     @pytest.fixture
+    def older_api(self, tmp_path):
+        plane = ControlPlane(tmp_path, controllers=False)
+        plane.api_server.command.append("--feature-gates=MutableCSINodeAllocatableCount=false")
+        with plane:
+            yield plane.api
+
+    @pytest.fixture
     def node_reader(self, api_server, api, name):
         named = {"metadata": {"name": name}}
         rule = {"apiGroups": [""], "resources": ["nodes"], "verbs": ["list"]}
