@@ -2,8 +2,8 @@
 
 The unit tests trust the simulator, so the same claims run against it (test_simulator.py) and
 against a real API server (tests/e2e/test_contract.py). A subclass supplies the fixture `api`, an
-administrator's client, and `older_api`, the same where CSINode counts are immutable. Tests may share
-a server: each works under a name of its own.
+administrator's client. `older_api` is one where CSINode counts are immutable, and `restarted_api`
+one that has forgotten its first versions. Tests may share a server: each has a name of its own.
 """
 
 import uuid

@@ -17,8 +17,6 @@ class TestSimulator(KubernetesContract):
     def api(self, simulator):
         world = simulator.load(World())
         world.kubernetes.missing_namespaces.add(MISSING_NAMESPACE)
-        for _ in range(2):  # A real server starts with versions behind it.
-            world.kubernetes.expire_watches()
         return KubeApi(simulator.kubernetes.url, simulator.ca_pem, world.kubernetes.token)
 
     @pytest.fixture
@@ -30,4 +28,10 @@ class TestSimulator(KubernetesContract):
     @pytest.fixture
     def older_api(self, simulator, api):
         simulator.world.kubernetes.mutable_counts = False
+        return api
+
+    @pytest.fixture
+    def restarted_api(self, simulator, api):
+        simulator.world.add_node("worker-1")
+        simulator.world.kubernetes.expire_watches()
         return api

@@ -67,8 +67,8 @@ class Watches:
         told = events(watch(api, "/api/v1/pods", start, fieldSelector=selector))
         assert [(e["type"], e["object"]["metadata"]["name"]) for e in told] == [("DELETED", name)]
 
-    def test_expired_version_is_an_error_event_in_a_200(self, api):
-        reply = watch(api, ATTACHMENTS, 1)
+    def test_expired_version_is_an_error_event_in_a_200(self, restarted_api):
+        reply = watch(restarted_api, ATTACHMENTS, 1)
         [event] = events(reply)
         assert (reply.status, event["type"], event["object"]["code"]) == (200, "ERROR", 410)
 

@@ -14,17 +14,24 @@ def api_server(tmp_path_factory):
         yield started
 
 
+@pytest.fixture(scope="module")
+def restarted_api(tmp_path_factory):
+    """It comes back without mutable counts, so that one server does for two claims."""
+    with ControlPlane(tmp_path_factory.mktemp("restarted"), controllers=False) as plane:
+        plane.api_server.kill()
+        plane.api_server.command.append("--feature-gates=MutableCSINodeAllocatableCount=false")
+        plane.api_server.start()
+        yield plane.api
+
+
 class TestRealApiServer(KubernetesContract):
     @pytest.fixture
     def api(self, api_server):
         return api_server.api
 
     @pytest.fixture
-    def older_api(self, tmp_path):
-        plane = ControlPlane(tmp_path, controllers=False)
-        plane.api_server.command.append("--feature-gates=MutableCSINodeAllocatableCount=false")
-        with plane:
-            yield plane.api
+    def older_api(self, restarted_api):
+        return restarted_api
 
     @pytest.fixture
     def node_reader(self, api_server, api, name):

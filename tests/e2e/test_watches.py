@@ -4,7 +4,7 @@ import ssl
 import threading
 import time
 import uuid
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from urllib.parse import urlencode
 
 import pytest
@@ -36,6 +36,7 @@ class Wire:
         self.rewind = False  # A watch asks for a version that the server no longer has.
         self.carried = []
         self._api = api
+        self._watches = []
         context = ssl.create_default_context(cadata=api.ca_pem)
         self._pool = urllib3.PoolManager(ssl_context=context, retries=False, maxsize=16)
         self.endpoint.before(self._forward)
@@ -44,6 +45,12 @@ class Wire:
     def lists(self):
         queries = (request.query for request in self.endpoint.requests("GET"))
         return sum(query.get("limit", "1") != "1" for query in queries)
+
+    def close(self):
+        self.flowing.set()
+        for reply in self._watches:
+            with suppress(OSError, RuntimeError, ValueError):  # It has ended.
+                reply.shutdown()
 
     def _forward(self, request):
         is_watch = "watch" in request.query
@@ -58,7 +65,10 @@ class Wire:
             },
             preload_content=not is_watch,
         )
-        return Reply(stream=self._carry(reply)) if is_watch else Reply(reply.status, reply.data)
+        if not is_watch:
+            return Reply(reply.status, reply.data)
+        self._watches.append(reply)
+        return Reply(stream=self._carry(reply))
 
     def _carry(self, reply):
         try:
@@ -88,7 +98,7 @@ def wired(plane, stack, tmp_path):
     def wire(**sections):
         simulator = stack.enter_context(Simulator())
         made = Wire(simulator, plane.api)
-        stack.callback(made.flowing.set)
+        stack.callback(made.close)
         config = simulator.write_config(tmp_path / uuid.uuid4().hex, **sections)
         return made, simulator, load_settings([config], {})
 
@@ -125,6 +135,8 @@ def test_a_restart_is_unknown_at_once_and_then_ends_in_a_fresh_list(plane, stack
 
 def test_an_expired_version_ends_in_a_fresh_list(plane, stack, wired):
     wire, _, settings = wired()
+    plane.api_server.kill()  # It comes back without its history.
+    plane.api_server.start()
     wire.rewind = True
     source = watching(stack, settings.kubernetes)
     eventually(lambda: sum(b'"code":410' in c for c in wire.carried) == 4, "all have expired", 10)
