@@ -8,6 +8,7 @@ import resource
 import socket
 import ssl
 import time
+from asyncio import sslproto
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ from aiohttp.typedefs import Handler
 
 from csi_ghost.logs import Throttle, log
 
-_HEADER_TIMEOUT = 5
+_HEADER_TIMEOUT = 10
 _IDLE_TIMEOUT = 75
 _MOST_CONNECTIONS = 512
 _BACKLOG = 1024
@@ -49,6 +50,7 @@ class Listener:
     ) -> int:
         """Returns the port."""
         host, port = address
+        sslproto.SSLProtocol.max_size = _RECEIVE_BUFFER  # Or each connection would keep 256 KiB.
         loop = asyncio.get_running_loop()
         async with await loop.create_server(
             serve, host or None, port, start_serving=False

@@ -170,6 +170,13 @@ def test_a_node_s_pods_are_watched_until_nobody_asks(lab, started):
     assert (newcomers(), len(lists(lab))) == ([], 2)
 
 
+def test_watches_reuse_their_connections(lab, source):
+    source.cached()
+    lab.sim.kubernetes.clear_log()
+    source.cached()
+    assert (lab.sim.kubernetes.request_count, lab.sim.kubernetes.connection_count) == (4, 0)
+
+
 def test_closing_ends_the_threads(lab, source):
     others = set(threading.enumerate())
     lab.world.kubernetes.holds_watches = True

@@ -97,7 +97,7 @@ class Mirror(Generic[T]):
 
 
 class _Feed(Generic[T]):
-    """One listing, and the watches that carry it on. Once it is not live, it never is again."""
+    """One listing, and the watches that carry it on."""
 
     def __init__(self, kube: KubeReader, kind: Kind[T], listing: Listing[T]) -> None:
         self.listing = listing
