@@ -141,7 +141,7 @@ async def test_a_thousand_alerts_are_one_ledger_write(lab, post, capsys):
 
 
 async def test_a_full_ledger_asks_for_the_rest_again_and_still_works(lab, replica, post):
-    flood = [alert(vmid="999", volume=f"x:{n:0500}") for n in range(3000)]
+    flood = [alert(vmid=str(1000 + n), volume=f"x:{n:0500}") for n in range(3000)]
     assert await post(payload(alert(vmid="201"), *flood)) == 503
     assert replica.run(2 * MINUTE).outcomes == {"detached": 1}
 
@@ -183,3 +183,35 @@ def test_it_stays_unready_until_it_has_its_permissions(lab):
     world.kubernetes.denied.clear()
     replica.look()
     assert replica.service.why_unready() is None
+
+
+async def test_an_alert_is_taken_only_if_a_listed_action_answers_it(lab, post, aiohttp_client):
+    missing = alert(vmid="201", alertname="CsiGhostMissingDisk")
+    assert await post(payload(missing)) == 200
+    replica = lab.remediator(actions=["detach", "reattach"])
+    client = await aiohttp_client(build_app(replica.service))
+    both = payload(missing, alert("resolved", vmid="201"), alert(vmid="202"))
+    assert (await client.post("/webhook", json=both)).status == 202
+    stored = replica.store.records().requests(lab.clock.now())
+    assert {name: [r.scope.vmid for r in its] for name, its in stored.items()} == {
+        "CsiGhostDisk": [202],
+        "CsiGhostMissingDisk": [201],
+    }
+
+
+async def test_the_landing_page_tells_what_is_really_going_on(lab, replica, client, command):
+    async def page():
+        replica.look()
+        return await (await client.get("/")).text()
+
+    command("pause", "--reason", "<b>upgrade</b>")
+    paused = await page()
+    assert ("Paused" in paused, "Live" in paused, "<b>" in paused) == (True, False, False)
+    command("resume")
+    backoff = {"pve_cluster": "r1", "vmid": 201, "failures": 1, "until": lab.clock.now() + 300}
+    lab.change_ledger(backoffs=[backoff])
+    assert "Backing off from 1 VM" in await page()
+    lab.change_ledger(storm_seen_at=lab.clock.now())
+    assert "Storm: all work is held" in await page()
+    lab.sim.kubernetes.fail(503)
+    assert "Not ready" in await page()

@@ -52,11 +52,15 @@ class Lookout:
         # A wait for one plan does not count for another.
         self._sightings: dict[Plan[Any], Sightings] = defaultdict(Sightings)
         self._latest: Report | None = None
-        self._had_subjects = False
+        self._had_subjects = self._was_idle = False
 
     def look(self, asked: Asked, records: Records | Unknown) -> dict[str, Look]:
         report, survey = self._latest or self.survey.report, self.survey
-        if report is None or (survey.is_due and (any(asked.values()) or self._had_subjects)):
+        has_work = any(asked.values()) or self._had_subjects
+        if has_work and self._was_idle:
+            survey.forget()  # Whatever brought the work may be newer than the last round.
+        self._was_idle = not has_work
+        if report is None or (survey.is_due and has_work):
             report = survey.advance()
         looks = self.look_at(self._targets(asked, records, report), asked, records)
         look = next(iter(looks.values()))
@@ -213,7 +217,7 @@ class Lookout:
             pods=pods,
             cluster=cluster,
             report=report,
-            is_surveyed=self.survey.is_complete,
+            is_surveyed=self.survey.is_complete and not self._was_idle,
             sighting=sighting,
             storm_seen_at=now if report.is_storm else self.survey.storm_seen_at,
             ledger=records.ledger,

@@ -9,7 +9,7 @@ from csi_ghost.observer import Observer
 from csi_ghost.report import Report
 from remediator._deciding.sightings import MAX_GAP
 
-_EVERY = 60
+_EVERY = 75
 # A slow round is taken in parts, short enough to make no gap in the looks at a ghost.
 _PART = MAX_GAP / 2
 
@@ -34,10 +34,13 @@ class Survey:
         rested = self._clock.uptime() - self._advanced_at
         return self._began_at is not None or not self._has_completed or rested >= _EVERY
 
+    def forget(self) -> None:
+        self._began_at, self._has_completed = None, False
+
     def begin(self) -> float:
         """Unless a round is under way. Whatever is read from now on counts towards it."""
         if self._has_lapsed():
-            self._began_at, self._has_completed = None, False
+            self.forget()
         if self._began_at is None:
             self._began_at = self._advanced_at = self._clock.uptime()
         return self._began_at
@@ -54,7 +57,7 @@ class Survey:
         report = self.report = self._observer.survey(began_at, _PART)
         self._advanced_at = self._clock.uptime()
         if report.outage:
-            self._began_at, self._has_completed = None, False
+            self.forget()
         elif not self._observer.untried(began_at):
             self._began_at, self._has_completed = None, True
             if report.is_storm:

@@ -45,7 +45,8 @@ def test_the_undo_record_is_stored_and_logged_before_the_put_and_reaches_both_ev
     assert drive in seen["log"]
     events = {event["involvedObject"]["name"]: event for event in lab.events("GhostDetached")}
     assert events.keys() == {"worker-1", ghost.volume.claim}
-    assert all(f"qm set 201 --scsi5 {drive}" in event["message"] for event in events.values())
+    undo = f"It was {drive}. To undo: ghostctl undo {seen['id']} --apply"
+    assert all(undo in event["message"] for event in events.values())
 
 
 def test_at_the_put_a_terminating_fence_holds_the_attachment_s_name(lab, ghost, replica):
@@ -257,12 +258,17 @@ def test_a_fence_that_could_not_be_lifted_is_lifted_at_the_next_pass(lab, replic
     assert lab.world.fences() == []
 
 
-def test_a_fence_whose_creation_went_unanswered_is_swept_when_it_expires(lab, ghost, replica):
-    lab.sim.drop(after=True, **FENCING)
-    replica.run(14 * MINUTE)
-    assert (len(lab.world.fences()), lab.puts) == (1, [])
-    replica.run(4 * MINUTE)
-    assert (lab.world.fences(), ghost.present) == ([], False)
+def test_a_fence_whose_creation_went_unanswered_is_lifted_as_soon_as_it_is_seen(lab, replica):
+    def lose_the_reply_and_the_api(*_):
+        lab.sim.kubernetes.fail(503, path="/volumeattachments")
+        return DROPPED
+
+    lab.sim.after(lose_the_reply_and_the_api, **FENCING)
+    replica.look()
+    assert len(lab.world.fences()) == 1
+    lab.sim.clear_faults()
+    replica.look()
+    assert (lab.world.fences(), lab.puts) == ([], [])
 
 
 def test_a_sweep_cannot_touch_the_real_attachment_that_replaced_the_fence(lab, ghost):

@@ -171,16 +171,48 @@ def test_an_inline_attachment_protects_its_disk(lab, ghost):
     assert lab.puts == []
 
 
-def test_a_disk_that_the_guest_writes_to_stays_until_a_whole_wait_is_quiet(lab, ghost):
+def test_a_disk_that_the_guest_writes_to_stays_for_an_hour_even_across_a_restart(lab, ghost):
     ghost.vm.mount(ghost.slot, writing=True)
-    replica = assert_held(lab, ghost, "guest_writing")
+    assert_held(lab, ghost, "guest_writing")
     ghost.vm.unmount(ghost.slot)
-    assert 60 <= seconds_until_gone(lab, replica, ghost) <= 75
+    lab.clock.sleep(57 * MINUTE)
+    assert 2 * MINUTE < seconds_until_gone(lab, lab.remediator(), ghost) <= 3.5 * MINUTE
 
 
-def test_a_ghost_that_qemu_has_already_lost_goes(lab, ghost):
-    del ghost.vm.devices[ghost.slot]
+def test_a_write_during_a_gap_in_looking_is_noticed(lab, ghost):
+    replica = lab.remediator().alert().run(10)
+    ghost.vm.mount(ghost.slot, writing=True)
+    lab.clock.sleep(MINUTE)
+    ghost.vm.mount(ghost.slot)
+    assert_held(lab, ghost, "guest_writing", replica)
+
+
+def test_a_disk_that_the_guest_has_mounted_stays_until_it_is_unmounted(lab, ghost):
+    lab.grant("agent")
+    ghost.vm.mount(ghost.slot)
+    replica = assert_held(lab, ghost, "guest_mounted")
+    ghost.vm.unmount(ghost.slot)
+    replica.run_until(lambda: not ghost.present)
+
+
+@pytest.mark.parametrize(("right", "path"), [("agent", "/get-fsinfo"), ("monitor", "/monitor")])
+def test_a_signal_that_is_permitted_and_fails_holds(lab, ghost, right, path):
+    lab.grant(right)
+    lab.sim.fail(596, path=path)
+    assert_held(lab, ghost, "unknown")
+
+
+def test_an_agent_that_is_not_set_up_holds_nothing(lab, ghost):
+    lab.grant("agent")
+    del ghost.vm.config["agent"]
     assert seconds_until_gone(lab, lab.remediator().alert(), ghost) == 60
+
+
+def test_a_ghost_that_qemu_has_lost_goes_only_if_the_monitor_shows_its_slot_clean(lab, ghost):
+    ghost.vm.qemu.forget(ghost.slot)
+    assert_held(lab, ghost, "slot_damaged")
+    lab.grant("monitor")
+    assert seconds_until_gone(lab, lab.remediator(), ghost) == 60
 
 
 def test_a_pending_entry_that_qemu_holds_stays(lab, ghost):
@@ -276,8 +308,10 @@ def test_two_ghosts_and_no_pv_at_all_are_a_storm(lab):
     assert_held(lab, ghost, "storm")
 
 
-def test_five_ghosts_are_never_a_storm(lab):
+def test_ghosts_that_do_not_outnumber_the_attachments_are_no_storm(lab):
     lab.world.add_node("worker-1")
+    for _ in range(5):
+        lab.world.attach("worker-1")
     ghosts = [lab.world.leave_ghost("worker-1") for _ in range(5)]
     lab.remediator().alert().run(2 * MINUTE)
     assert not any(ghost.present for ghost in ghosts)

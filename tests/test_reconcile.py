@@ -1,0 +1,22 @@
+"""What `ghostctl reconcile` says of what it leaves."""
+
+import json
+
+
+def test_it_names_the_findings_that_it_leaves(lab, command):
+    lab.load("wedged-attach")
+    run = command("reconcile", "--node", "worker-1")
+    assert run.says("not_in_qemu: worker-1")
+    assert run.says("ghostctl explain worker-1")
+    assert json.loads(command("reconcile", "-o", "json").out)["left"][0]["kind"] == "not_in_qemu"
+
+
+def test_its_json_has_each_result_and_the_commands_for_a_slot_that_stays_hidden(lab, command):
+    ghost = lab.load("healthy").leave_ghost("worker-1")
+    ghost.vm.unplug_fault = "timeout"
+    run = command("reconcile", "--apply", "-o", "json")
+    document = json.loads(run.out)
+    [result], [exposed] = document["results"], document["exposed"]
+    assert (run.status, result["action"], result["result"]) == (1, "detach", "failed")
+    assert exposed["commands"][0].startswith("kubectl cordon worker-1")
+    assert exposed["commands"][1] == f"qm set 201 --revert scsi5 --digest {ghost.vm.digest()}"
