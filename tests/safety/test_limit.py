@@ -2,7 +2,7 @@
 
 import pytest
 
-from simulator import DRIVER
+from simulator import DRIVER, Reply
 from tests.lab import MINUTE
 from tests.safety.acting import (
     OBSTACLES,
@@ -188,7 +188,7 @@ def test_a_count_that_changes_at_the_last_moment_is_left_alone(lab, vm):
 def test_a_patch_that_is_refused_pages_and_backs_off(lab, vm, is_raising):
     started = limited(lab) if is_raising else replica(lab, "limit")
     vm.monitor_stuck = not is_raising
-    lab.sim.fail(403, **PATCH)
+    lab.sim.answer(Reply.of({"message": "a policy denied the request"}, 403), **PATCH)
     work(lab, started, MINUTE)
     assert (outcomes(started, "limit")["failed"], held(started, "limit")) == (1, {"backoff"})
     assert started.scrape().value("action_failed", action="limit", k8s_node="worker-1") == 1
