@@ -101,8 +101,8 @@ RELEASE_GUARDS = (
     slot_claimed,
     guards.qemu_unresponsive,
     guards.unknown,
-    slot_damaged,
     *_VM,
+    slot_damaged,
     boot_order,
     *_LAST,
 )
