@@ -23,8 +23,9 @@ NODE_MODULES = STACK / "node_modules"
 TOKEN = "sesame"
 RANGE_SECONDS = 300
 CAP = 2
-# These have a series only after a failure, which the scenario lacks.
-RARE = {"csi_ghost_slot_exposed", "csi_ghost_action_failed"}
+# The scenario has no failed action, lowered limit or placeholder. test_field_alerts.py has them.
+RARE_METRICS = {"csi_ghost_slot_exposed", "csi_ghost_action_failed"}
+RARE_PANEL = "remediation: Lowered limits and quarantined slots"
 
 
 @pytest.fixture(scope="module")
@@ -177,7 +178,7 @@ def site(tmp_path_factory):
         yield Site(prometheus, scrape, one_replica, busy_at, time.time())
 
 
-@pytest.mark.parametrize("title", QUERIES)
+@pytest.mark.parametrize("title", [title for title in QUERIES if RARE_PANEL not in title])
 def test_a_query_returns_data(site, title):
     query = QUERIES[title]
     if title.startswith("remediation:") and query.get("range"):
@@ -262,11 +263,14 @@ def test_with_the_services_gone_no_figure_is_green(site, title):
 def test_every_metric_that_a_rule_reads_is_really_exported(site):
     expressions = " ".join(rule["expr"] for rule in ALERTS.values())
     wanted = set(re.findall(r"\b(?:csi_ghost|process)[_:][\w:]+", expressions))
-    assert wanted - RARE <= set(site.prometheus.get("/api/v1/label/__name__/values").json()["data"])
+    assert wanted - RARE_METRICS <= set(
+        site.prometheus.get("/api/v1/label/__name__/values").json()["data"]
+    )
 
 
 def test_every_kind_of_finding_in_the_scenario_fires_its_alert(site):
     query = 'group by (kind) (ALERTS{alertstate="firing", kind!=""})'
     fired = {dict(labels)["kind"] for labels in site.ask({"expr": query, "instant": True})}
-    # The remediator has swept the scenario's stale fence.
-    assert fired == set(Kind) - {Kind.GHOST, Kind.STALE_FENCE}
+    # The remediator has swept the scenario's stale fence, and it has no full VM or damaged slot.
+    slot_damage = {Kind.DAMAGED_SLOT, Kind.QUARANTINED_SLOT}
+    assert fired == set(Kind) - {Kind.GHOST, Kind.STALE_FENCE, Kind.NO_FREE_SLOTS} - slot_damage

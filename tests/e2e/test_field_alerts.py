@@ -12,8 +12,8 @@ from tests.e2e.stack.monitoring import Alertmanager
 from tests.e2e.stack.process import run
 from tests.e2e.stack.waiting import eventually
 from tests.lab import ALERTS as DRIVING
-from tests.lab import MINUTE, Scrape
-from tests.monitoring.shipped import ALERTS, ROUTES, RULE_FILE
+from tests.lab import ACTIONS, MINUTE, Scrape
+from tests.monitoring.shipped import ALERTS, QUERIES, ROUTES, RULE_FILE
 
 # For each scenario: the alerts of its one page, the warnings beside it, and what people are spared.
 CASES = {
@@ -56,25 +56,29 @@ def values(sample, now):
     return f"{sample.value:.0f}+0x20"
 
 
-def firing(lab, **scrapes):
-    """The labels and annotations of the alerts that promtool finds after 20 minutes of these."""
+def promtool(lab, scrapes, **checks):
     series = [
         {"series": selector(sample, service), "values": values(sample, lab.clock.now())}
         for service, scrape in scrapes.items()
         for sample in scrape.samples
         if sample.name.startswith("csi_ghost_")
     ]
+    suite = {
+        "rule_files": [str(RULE_FILE)],
+        "tests": [{"interval": "1m", "input_series": series, **checks}],
+    }
+    (lab.directory / "suite.yml").write_text(yaml.safe_dump(suite))
+    result = run(["promtool", "test", "rules", lab.directory / "suite.yml"], expect=None)
+    return result.stdout + result.stderr
+
+
+def firing(lab, **scrapes):
+    """The labels and annotations of the alerts that fire after 20 minutes of these scrapes."""
     # promtool shows what fired only where it was told to expect something else.
     checks = [
         {"eval_time": "20m", "alertname": name} for name in ALERTS if "RemediatorAbsent" not in name
     ]
-    suite = {
-        "rule_files": [str(RULE_FILE)],
-        "tests": [{"interval": "1m", "input_series": series, "alert_rule_test": checks}],
-    }
-    (lab.directory / "suite.yml").write_text(yaml.safe_dump(suite))
-    result = run(["promtool", "test", "rules", lab.directory / "suite.yml"], expect=None)
-    output = result.stdout + result.stderr
+    output = promtool(lab, scrapes, alert_rule_test=checks)
     alerts = [
         tuple({k: json.loads(v) for k, v in re.findall(r'(\w+)=("[^"]*")', part)} for part in parts)
         for parts in re.findall(r"Labels:(.*)\s+Annotations:(.*)", output)
@@ -161,6 +165,43 @@ def test_a_failed_detach_that_stays_hidden_is_one_page_with_its_slot(lab, alertm
     expect(alertmanager, "exposed", alerts, "SlotExposed", "Disk", "DetachFailed VmDisksHigh")
     [labels] = [labels for labels, _ in alerts if labels["alertname"] == "CsiGhostSlotExposed"]
     assert (labels["k8s_node"], labels["slot"]) == ("worker-1", lab.puts[0].params["delete"])
+
+
+def test_a_failed_reattach_joins_the_page_of_its_pod(lab, alertmanager):
+    disk = lab.load("healthy").strand_pod("worker-1", "pending")
+    disk.vm.plug_fails = True
+    lab.grant()
+    replica = lab.remediator(actions=["reattach"])
+    replica.notify_all("worker-1")
+
+    def has_failed():
+        lab.world.settle()
+        return replica.scrape().select("action_failed")
+
+    replica.run_until(has_failed)
+    alerts = firing(lab, exporter=exported(lab), remediator=replica.scrape())
+    expect(alertmanager, "failed", alerts, "ActionFailed HalfAttached", "", "")
+    assert all(f"/{disk.volume.claim}." in words["description"] for _, words in alerts)
+
+
+def test_the_dashboard_shows_what_the_actions_leave_in_place(lab):
+    world = lab.load("wedged-hotplug")
+    world.fail_unplug("worker-2", "poisoned", entry=False)
+    lab.grant()
+    replica = lab.remediator(actions=list(ACTIONS))
+    replica.notify_all("worker-1", "worker-2")
+    replica.run(5 * MINUTE)
+
+    def line(query, labels, value):
+        expr = QUERIES[f"remediation: Lowered limits and quarantined slots {query}"]["expr"]
+        samples = [{"labels": labels, "value": value}]
+        return {"expr": re.sub(r'"\$\w+"', '".*"', expr), "exp_samples": samples}
+
+    lines = [
+        line("A", '{pve_cluster="r1", vmid="201", k8s_node="worker-1"}', 24 - 4),
+        line("B", '{k8s_node="worker-2"}', 1),
+    ]
+    assert "SUCCESS" in promtool(lab, {"exporter": exported(lab)}, promql_expr_test=lines)
 
 
 def test_a_slow_proxmox_is_not_taken_for_a_stuck_exporter(lab, alertmanager):
