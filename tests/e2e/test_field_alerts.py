@@ -11,8 +11,8 @@ from simulator import fleet
 from tests.e2e.stack.monitoring import Alertmanager
 from tests.e2e.stack.process import run
 from tests.e2e.stack.waiting import eventually
-from tests.lab import ALERTS as DRIVING
 from tests.lab import ACTIONS, MINUTE, Scrape
+from tests.lab import ALERTS as DRIVING
 from tests.monitoring.shipped import ALERTS, QUERIES, ROUTES, RULE_FILE
 
 # For each scenario: the alerts of its one page, the warnings beside it, and what people are spared.
