@@ -31,7 +31,8 @@ def _objection(cluster: Cluster, node: Node, volume: Volume) -> str | None:
         return "didn't match PersistentVolume's node affinity"
     counted = {v for v in cluster.volumes if cluster.wants(node, v) or cluster.attachment(node, v)}
     limit = attach_limit(cluster, node)
-    if limit is not None and len(counted | {volume}) > limit:
+    # A volume's own attachment counts against it, unless a pod on the node still uses it.
+    if limit is not None and not cluster.wants(node, volume) and len(counted) >= limit:
         return "exceed max volume count"
     return None
 

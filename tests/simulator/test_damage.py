@@ -211,7 +211,7 @@ def test_a_slow_proxmox_costs_virtual_time(world, pve):
     assert sum(slept) == pytest.approx(2)
 
 
-def test_the_scheduler_obeys_the_count_and_lets_a_resident_pod_return(world):
+def test_the_scheduler_obeys_the_count_and_takes_a_resident_back_once_it_is_detached(world):
     resident = world.attach("worker-1")
     drivers = [{"name": DRIVER, "nodeID": "worker-1", "allocatable": {"count": 1}}]
     world.kubernetes.patch("csinodes", "worker-1", {"spec": {"drivers": drivers}})
@@ -219,4 +219,7 @@ def test_the_scheduler_obeys_the_count_and_lets_a_resident_pod_return(world):
     other = world.add_node("worker-2")
     assert world.schedule(world.create_volume()) is other
     world.pod_goes(resident.node, resident.volume)
+    assert world.schedule(resident.volume) is other
+    world.pod_goes(other, resident.volume)
+    world.settle()
     assert world.schedule(resident.volume) is resident.node

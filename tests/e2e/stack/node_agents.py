@@ -113,11 +113,10 @@ class Kubelet:
 
 
 class NodeAgents:
-    """Runs both in the background. They wait while someone else holds `turn`."""
+    """Runs both in the background."""
 
     def __init__(self, api: KubeApi, world: World) -> None:
         self._agents = (Attacher(api, world), Kubelet(api, world))
-        self.turn = threading.Lock()
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="node-agents")
 
@@ -133,7 +132,6 @@ class NodeAgents:
         while not self._stopping.wait(SYNC_INTERVAL):
             for agent in self._agents:
                 try:
-                    with self.turn:
-                        agent.sync()
+                    agent.sync()
                 except (ApiError, HTTPError) as error:
                     logging.getLogger(__name__).warning("will retry: %s", error)

@@ -52,7 +52,7 @@ class Site:
         with ExitStack() as started:
             started.enter_context(self.simulator)
             self.simulator.kubernetes.stop()
-            self._agents = started.enter_context(NodeAgents(self.api, self.world))
+            started.enter_context(NodeAgents(self.api, self.world))
             self._running = started.pop_all()
         return self
 
@@ -129,12 +129,6 @@ class Site:
 
     def pod(self, volume: Volume) -> Json:
         return self.api.get(f"{namespaced(volume.namespace, 'pods')}/{volume.claim}")
-
-    def pod_restarts(self, node_name: str, volume: Volume) -> str:
-        """As a StatefulSet's does: the new pod is there before the kubelet has unmounted."""
-        with self._agents.turn:
-            self.pod_goes(volume)
-            return self.pod_comes(node_name, volume, insist=False)
 
     def pod_goes(self, volume: Volume) -> None:
         path = f"{namespaced(volume.namespace, 'pods')}/{volume.claim}"
