@@ -164,26 +164,28 @@ def test_an_attachment_that_the_watch_has_not_brought_stops_the_detach(plane, st
     rules = {"dry_run": False, "allow_unauthenticated": True, "confirm_after": 2}
     wire, simulator, settings = wired(remediator=rules)
     world, node = simulator.world, simulator.world.add_node("worker-1")
-    for _ in range(3):
+    for _ in range(4):
         world.attach(node)
-    wanted_again, ghost = world.leave_ghost(node), world.leave_ghost(node)
+    *wanted_again, ghost = (world.leave_ghost(node) for _ in range(3))
     plane.api.create(NAMESPACES, {"metadata": {"name": "csi-ghost"}})
     for manifest in node_manifests(world, node):
         manifest.create(plane.api)
-    for disk in (wanted_again, ghost):
+    for disk in (*wanted_again, ghost):
         volume_manifest(world, disk.volume).create(plane.api)
     replica = Replica(settings, SystemClock()).alert()
     stack.callback(replica.service.stop)
     replica.look()
-    assert replica.held == {"unconfirmed": 2}
+    assert replica.held == {"unconfirmed": 3}
     assert any("watch" in request.query for request in wire.endpoint.requests())
 
     wire.flowing.clear()
-    name = wanted_again.attachment_name
-    plane.api.create(ATTACHMENTS, manifests.attachment(name, wanted_again.volume.pv, node.name))
-    time.sleep(2)
-    for _ in range(3):
+    # The first also keeps the fence out. Only a consistent read can show the second.
+    names = wanted_again[0].attachment_name, "under-another-name"
+    for name, disk in zip(names, wanted_again, strict=True):
+        plane.api.create(ATTACHMENTS, manifests.attachment(name, disk.volume.pv, node.name))
+    for _ in range(4):
+        time.sleep(0.7)
         replica.look()
-    assert not any(name.encode() in chunk for chunk in wire.carried)
-    assert (wanted_again.present, ghost.present) == (True, False)
-    assert len(wire.endpoint.requests("POST", "volumeattachments")) == 1  # the ghost's fence
+    assert not any(name.encode() in chunk for name in names for chunk in wire.carried)
+    assert [disk.present for disk in (*wanted_again, ghost)] == [True, True, False]
+    assert len(simulator.proxmox.requests("PUT")) == 1
