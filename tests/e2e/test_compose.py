@@ -175,7 +175,7 @@ def test_compose_stack_detaches_the_simulators_ghosts(tmp_path):
         )
 
         assert stack.total(EXPORTER, "csi_ghost_vm_scsi_disks") == disks - 5
-        assert "qm set" in stack.exec(REMEDIATOR, "ghostctl", "status").stdout
+        assert "ghostctl undo" in stack.exec(REMEDIATOR, "ghostctl", "status").stdout
         targets = json.loads(stack.get("prometheus", "/api/v1/targets"))["data"]["activeTargets"]
         assert [target["health"] for target in targets] == ["up", "up"]
     assert "harm" not in simulator.log()
