@@ -1,0 +1,222 @@
+"""Types printed commands into the simulator, as someone who trusts them would.
+
+A line that it does not know fails the test, and so does one that would take a disk from its user.
+"""
+
+import json
+import shlex
+import ssl
+
+import urllib3
+
+from simulator import ADMINISTRATOR, DRIVER
+from tests.lab import MINUTE
+
+ADMIN = "operator@pve!shell"
+LIMIT_LABEL = "csi.proxmox.sinextra.dev/max-volume-attachments"
+
+
+class Operator:
+    def __init__(self, lab, ghostctl):
+        self.lab = lab
+        self.typed = []
+        self.region = "r1"  # whose hosts it is logged in to
+        self._ghostctl = ghostctl
+        self._homeless = {}
+
+    @property
+    def world(self):
+        return self.lab.world
+
+    def ask(self, *words):
+        result = self._ghostctl(*words, "-o", "json", "-c", self.lab.config())
+        assert result.status != 2, result.err
+        return json.loads(result.out) | {"status": result.status}
+
+    def follow(self, name, *, agreeing=False):
+        """Ask, act and wait, until nothing is left. Returns the step that it stopped at, if any.
+
+        `agreeing` also says yes to every step that needs a person.
+        """
+        seen = []
+        while True:
+            answer = self.ask("explain", name)
+            steps = [step for fix in answer["fixes"] for step in fix["steps"]]
+            if not steps and answer["status"] == 0:
+                return None
+            lines = [line for step in steps for line in step["commands"]]
+            lines = lines if agreeing else answer["commands"]
+            state = [(f["kind"], f["slot"], f["volume"]) for f in answer["findings"]], lines
+            if state in seen:
+                left = [step["note"] for step in steps if step["needs_person"]]
+                if left:
+                    return left[0]
+                # A failed unplug earns one more try.
+                assert seen.count(state) < 2, f"the advice goes in a circle: {state}"
+            seen.append(state)
+            assert len(seen) < 15, f"the advice never ends: {state}"
+            for line in lines:
+                self.run(line)
+            self.lab.clock.sleep(16 * MINUTE)
+            self._settle()
+            name = self._still_there(name, answer)
+            if name is None:
+                return None
+
+    def _still_there(self, name, answer):
+        if answer["kind"] == "pod":
+            return f"pvc/{answer['chains'][0]['claim']}"
+        store = self.world.kubernetes
+        named = {va["spec"]["nodeName"] for va in store.all("volumeattachments")}
+        is_gone = answer["kind"] == "node" and not store.get("nodes", answer["name"])
+        return None if is_gone and answer["name"] not in named else name
+
+    def run(self, line):
+        self.typed.append(line)
+        lexer = shlex.shlex(line, posix=True, punctuation_chars="&|>")
+        lexer.whitespace_split = True
+        commands, joints = [[]], ["&&"]
+        for word in lexer:
+            if word in ("&&", "||"):
+                commands.append([])
+                joints.append(word)
+            else:
+                commands[-1].append(word)
+        succeeded = True
+        for joint, (program, *words) in zip(joints, commands, strict=True):
+            if succeeded == (joint == "&&"):
+                succeeded = getattr(self, f"_{program}_line")(*words) is not False
+                self._settle()
+        return succeeded
+
+    def _ghostctl_line(self, *words):
+        result = self._ghostctl(*words)
+        assert result.status != 2, result.err
+
+    def _kubectl_line(self, verb, *words):
+        assert f"--kubeconfig={self.lab.directory.resolve() / 'kubeconfig'}" in words
+        store = self.world.kubernetes
+        match verb, [word for word in words if not word.startswith("--kubeconfig")]:
+            case "get" | "describe", _:
+                pass
+            case "cordon" | "uncordon", nodes:
+                for node in nodes:
+                    store.patch("nodes", node, {"spec": {"unschedulable": verb == "cordon"}})
+            case "drain", [node, "--ignore-daemonsets", "--delete-emptydir-data"]:
+                store.patch("nodes", node, {"spec": {"unschedulable": True}})
+                self._evict(node, lambda _: True)
+            case "delete", ["pod", "-A", "-l", _, selector]:
+                self._restart_driver(selector.rpartition("=")[2])
+            case "delete", ["pod", name, "-n", namespace]:
+                node = store.require("pods", name, namespace)["spec"]["nodeName"]
+                self._evict(node, lambda names: name in names)
+            case "delete", ["node", node]:
+                self.world.delete_node(node)
+            case "delete", ["volumeattachment", *names]:
+                for name in (name for name in names if store.get("volumeattachments", name)):
+                    self._assert_unmounted(name)
+                    store.delete("volumeattachments", name)
+            case "patch", ["volumeattachment", name, *_, "--type=merge", "-p", patch]:
+                if store.get("volumeattachments", name):
+                    store.patch("volumeattachments", name, json.loads(patch))
+            case "label", ["node", node, "--overwrite", label]:
+                store.patch("nodes", node, {"metadata": {"labels": dict([label.split("=")])}})
+            case "wait", [condition, _, *names]:
+                found = [store.get("volumeattachments", n.partition("/")[2]) for n in names]
+                if condition == "--for=delete":
+                    return not any(found)
+                return all(va["status"]["attached"] for va in found)
+            case unknown:
+                raise AssertionError(f"unknown kubectl line: {unknown}")
+        return True
+
+    def _qm_line(self, verb, vmid, *words):
+        vm = self._vm(vmid)
+        match verb, list(words):
+            case ("pending", []) | ("status", ["--verbose"]):
+                pass
+            case "status", ["--verbose", "|", "grep", "-w", slot]:
+                return slot in vm.devices
+            case "shutdown", [] | ["--forceStop", "1"]:
+                node = next((node for node in self.world.nodes.values() if node.vm is vm), None)
+                assert not (node and node.pods), f"{node.name} was not drained"
+                vm.stop()
+            case "start", []:
+                # A wedged hot-plug lives in the QEMU process.
+                vm.unplug_fault, vm.plug_fails = None, False
+                vm.start()
+            case "wait", ["--timeout", _]:
+                return not vm.running
+            case "unlock", []:
+                del vm.config["lock"]
+            case "set", [option, value, "--digest", digest]:
+                return self._put(vm, {option.removeprefix("--"): value, "digest": digest})
+            case unknown:
+                raise AssertionError(f"unknown qm line: {unknown}")
+        return True
+
+    def _pvesh_line(self, *words):
+        match words:
+            case "get", "/cluster/resources", "--type", "vm":
+                pass
+            case "create", path, "--command", command:
+                _, _, host, _, vmid, monitor = path.split("/")
+                vm, slot = self._vm(vmid), command.removeprefix("drive_del drive-")
+                assert (host, monitor) == (vm.host, "monitor")
+                assert slot not in vm.devices, f"drive_del would pull the disk in {slot}"
+                vm.drive_del(slot)
+            case unknown:
+                raise AssertionError(f"unknown pvesh line: {unknown}")
+
+    def _vm(self, vmid):
+        return self.world.vm(int(vmid), self.region)
+
+    def _put(self, vm, fields):
+        """Through the API, so that the simulator's witness sees it."""
+        region = self.world.regions[vm.region]
+        account = region.accounts.get(ADMIN) or region.add_account(ADMIN, {"/": ADMINISTRATOR})
+        url = f"{self.lab.sim.regions[vm.region].url}/nodes/{vm.host}/qemu/{vm.vmid}/config"
+        context = ssl.create_default_context(cadata=self.lab.sim.ca_pem)
+        with urllib3.PoolManager(ssl_context=context) as pool:
+            headers = {"Authorization": account.authorization}
+            return pool.request("PUT", url, json=fields, headers=headers).status == 200
+
+    def _assert_unmounted(self, attachment):
+        for node in self.world.nodes.values():
+            for volume, device in node.mounts.items():
+                is_there = node.vm.vmid in self.world.regions[node.vm.region].vms
+                if node.attachment_name(volume) == attachment and is_there and node.vm.running:
+                    assert not device.mounted, f"{volume.volid} is mounted"
+
+    def _restart_driver(self, node):
+        store = self.world.kubernetes
+        count = int(store.require("nodes", node)["metadata"]["labels"][LIMIT_LABEL])
+        driver = {"name": DRIVER, "nodeID": node, "allocatable": {"count": count}}
+        store.erase("csinodes", node)
+        store.create("csinodes", {"metadata": {"name": node}, "spec": {"drivers": [driver]}})
+
+    def _evict(self, node, is_meant):
+        for volume, names in list(self.world.node(node).pods.items()):
+            if is_meant(names):
+                self.world.pod_goes(node, volume)
+                self._homeless[volume] = None
+
+    def _settle(self):
+        """Also plays the pods' controllers, and the collector of a deleted node's pods."""
+        world, store = self.world, self.world.kubernetes
+        for name in world.nodes:
+            if not store.get("nodes", name):
+                for volume in list(world.node(name).pods):
+                    world.pod_goes(name, volume)
+        world.settle()
+        for volume in list(self._homeless):
+            for pod in store.all("pods", volume.namespace):
+                if "nodeName" not in pod["spec"] and volume.claim in json.dumps(pod["spec"]):
+                    store.erase("pods", pod["metadata"]["name"], volume.namespace)
+            if world.schedule(volume):
+                del self._homeless[volume]
+        world.settle()
+
+
+def pod_of(disk):
+    return f"{disk.volume.namespace}/{disk.node.pods[disk.volume][0]}"
