@@ -174,7 +174,7 @@ class Operator:
     def _put(self, vm, fields):
         """Through the API, so that the simulator's witness sees it."""
         region = self.world.regions[vm.region]
-        account = region.accounts.get(ADMIN) or region.add_account(ADMIN, {"/": ADMINISTRATOR})
+        account = region.accounts.get(ADMIN) or region.add_account(ADMIN, ADMINISTRATOR)
         url = f"{self.lab.sim.regions[vm.region].url}/nodes/{vm.host}/qemu/{vm.vmid}/config"
         context = ssl.create_default_context(cadata=self.lab.sim.ca_pem)
         with urllib3.PoolManager(ssl_context=context) as pool:

@@ -268,8 +268,9 @@ def test_an_attachment_with_no_pv_is_removed_only_once_its_slot_is_empty(lab, op
 def test_the_map_shows_damaged_and_quarantined_slots(lab, operator, command):
     world = lab.load("healthy")
     lab.grant()
-    slots = [world.fail_unplug("worker-1", "poisoned", slot=s, entry=False).slot for s in SLOTS]
-    world.vm(201).pending[slots[1]] = "none,media=cdrom,serial=csi-ghost"
+    for slot in ("scsi5", "scsi6"):
+        world.fail_unplug("worker-1", "poisoned", slot=slot, entry=False)
+    world.vm(201).pending["scsi6"] = "none,media=cdrom,serial=csi-ghost"
     result = command("scan", "--node", "worker-1")
     assert "\n       o # # # # X Q . " in result.out
     assert result.says("X damaged Q quarantined")
@@ -278,15 +279,12 @@ def test_the_map_shows_damaged_and_quarantined_slots(lab, operator, command):
     assert_cured(operator)
 
 
-SLOTS = ("scsi5", "scsi6")
-
-
 def test_printed_lines_carry_the_flags_that_were_given_and_are_quoted(lab, ghostctl, operator):
     world = lab.load("hidden-ghost")
     world.strand_pod("worker-2", "pending", volume=world.create_volume(disk="it's $(x); y"))
     config = lab.config().rename(lab.directory / "my settings.yaml")
     kubeconfig = lab.directory / "kubeconfig"
-    flags = ["-c", config, "-n", "ops", "--kubeconfig", kubeconfig, "--context", "simulator"]
+    flags = ["-c", config, "--namespace", "ops", "--kubeconfig", kubeconfig, "--context", "simulator"]
     findings = json.loads(ghostctl("scan", "-o", "json", *flags).out)["findings"]
     lines = [shlex.split(line) for f in findings for s in f["steps"] for line in s["commands"]]
     assert "local-lvm:it's $(x); y" in lines[0]

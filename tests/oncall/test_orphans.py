@@ -68,8 +68,8 @@ def test_a_storage_that_lists_nothing_or_fails_loses_no_volume(lab, operator):
     world = lab.load("healthy")
     lab.grant("revert")
     world.region().take_offline("pve2")
-    for volume in world.node("worker-3").mounts:
-        world.region().storage.delete(volume.volid)
+    for volid in world.vm(203).disks().values():
+        world.region().storage.delete(volid)
     answer = operator.ask("orphans")
     assert (answer["status"], answer["orphans"], len(answer["unread"])) == (3, [], 2)
 
