@@ -5,7 +5,7 @@ run gets a fresh attachment by going away, so that its kubelet unmounts first.
 """
 
 from csi_ghost._advice.case import Case
-from csi_ghost._advice.obstacles import controller_behind, obstacle
+from csi_ghost._advice.obstacles import controller_behind, obstacle, storm
 from csi_ghost._advice.slots import freeing_a_slot
 from csi_ghost._advice.steps import Advice, Step, decide, do, look
 from csi_ghost.findings import Cause, Damage, Kind
@@ -51,7 +51,9 @@ def lost_disk(case: Case, vm: NodeVm) -> Advice:
         return Advice("The driver never looks again by itself.", (*first, ask), "reattach")
 
     is_visible = isinstance(vm.monitor, QemuView)
-    may_reattach = is_waiting and finding.cause != Cause.PENDING_DELETE and not case.scene.is_storm
+    may_reattach = is_waiting and finding.cause != Cause.PENDING_DELETE
+    if may_reattach and case.scene.is_storm:
+        return storm(case)
     if may_reattach and not has_tried:
         reattach = do(
             "Take out the dead entry and have the driver attach the disk again:",

@@ -5,6 +5,7 @@ from itertools import groupby
 from csi_ghost._reading import Reader
 from csi_ghost.clock import SystemClock
 from csi_ghost.errors import ApiError
+from csi_ghost.findings import STORM_WARNING
 from csi_ghost.settings import Settings
 from csi_ghost.text import counted
 from ghostctl._explain.chain import Chain, State
@@ -80,6 +81,7 @@ def _as_json(answer: Answer) -> dict[str, object]:
         "notes": answer.notes,
         "fixes": [advice_json(fix) for fix in answer.fixes],
         "commands": [command for fix in answer.fixes for command in fix.commands],
+        "again": answer.again,
     }
 
 
@@ -106,18 +108,14 @@ def _show(terminal: Terminal, answer: Answer) -> None:
         terminal.unread(answer.unread)
 
     terminal.heading(*_verdict(answer))
+    if answer.advisor.sees_storm and all(fix.text != STORM_WARNING for fix in answer.fixes):
+        terminal.paragraph(STORM_WARNING, style="bold red")
     for number, fix in enumerate(answer.fixes):
         if number:
             terminal.line()
         show_advice(terminal, fix, answer.advisor)
     if any(fix.changes_something for fix in answer.fixes):
-        name = answer.name if answer.kind != "pod" else _outlives_the_pod(answer)
-        terminal.line(("  Then:", "cyan"), " ", answer.advisor.context.ghostctl("explain", name))
-
-
-def _outlives_the_pod(answer: Answer) -> str:
-    """Its successor may have another name."""
-    return next((f"pvc/{chain.claim}" for chain in answer.chains if chain.claim), answer.name)
+        terminal.line(("  Then:", "cyan"), " ", answer.again)
 
 
 def _show_chain(terminal: Terminal, chain: Chain) -> None:

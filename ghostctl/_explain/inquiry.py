@@ -39,6 +39,19 @@ class Answer(Struct, frozen=True):
     slots: Report | None = None
     notes: Sequence[str] = ()
 
+    @property
+    def again(self) -> str:
+        """The line that checks the fix. It goes by a name that outlives a pod or an attachment."""
+        ghostctl = self.advisor.context.ghostctl
+        if self.kind in ("node", "vm"):
+            return ghostctl("explain", self.name)
+        for chain in self.chains:
+            if chain.claim and (chain.volume is None or len(self.chains) == 1):
+                return ghostctl("explain", f"pvc/{chain.claim}")
+            if chain.node and chain.first_fault:
+                return ghostctl("explain", chain.node)
+        return ghostctl("scan")
+
 
 class Inquiry:
     def __init__(self, reader: Reader, settings: Settings) -> None:
@@ -58,14 +71,15 @@ class Inquiry:
         if name.may_be("node") and name.text in cluster.attachments:
             return self._of_node(name.text, report)
         if name.may_be("node") and (vms := vms_called(name.text, report.snapshot.vms)):
-            names.only(name, [f"{vm.region}/{vm.vmid}" for vm in vms])
-            node = report.node_vms.get(vms[0])
-            return self._of_node(node, report) if node else self._of_other_vm(vms[0])
+            return self._of_vm(name, vms, report)
         if name.kind not in ("pod", "node"):
             if volumes := names.volumes_called(name, report, cluster):
                 return self._of_volumes(name.text, volumes, report)
             if answer := self._of_loose_end(name, report):
                 return answer
+        namesakes = [vm for vm, state in report.snapshot.vms.items() if state.vm.name == name.text]
+        if name.may_be("node") and namesakes:
+            return self._of_vm(name, namesakes, report)
         if isinstance(pod, Unknown):
             raise ApiError(f"cannot tell whether {name.text} is a pod: {pod.problem}", fix=pod.fix)
         if vms_called(name.text, [vm.id for vm in report.blind if vm.id]) or report.source_failures:
@@ -85,17 +99,21 @@ class Inquiry:
         chains = [c for pod in waiting for c in _chains(pod, report) if c.first_fault]
         cures = [advice for _, advice in advisor.plan(own.findings)]
         cures = cures or fixes.for_chains(chains, report, advisor) or fixes.for_vms(own, advisor)
-        return Answer("node", node, advisor, chains, own.findings, cures, own.unread, own)
+        kind = "node" if node in _cluster(report).nodes else "deleted node"
+        return Answer(kind, node, advisor, chains, own.findings, cures, own.unread, own)
 
-    def _of_other_vm(self, vm: VmId) -> Answer:
+    def _of_vm(self, name: Name, vms: Sequence[VmId], report: Report) -> Answer:
+        ids = [f"{vm.region}/{vm.vmid}" for vm in vms]
+        names.only(name, ids)
+        if node := report.node_vms.get(vm := vms[0]):
+            return self._of_node(node, report)
         report = self._reader.look({vm})
         advisor, config = self._advisor(report), report.snapshot.vms[vm].config
         findings = [finding for finding in report.findings if finding.vm == vm]
         cures = [advice for _, advice in advisor.plan(findings)]
         unread = [f"{vm}: {config.cause}"] if isinstance(config, Unknown) else []
         note = f"{vm} is no node of this cluster, so only its PVs' disks were looked for."
-        name = f"{vm.region}/{vm.vmid}"
-        return Answer("vm", name, advisor, [], findings, cures, unread, notes=[note])
+        return Answer("vm", ids[0], advisor, [], findings, cures, unread, notes=[note])
 
     def _of_pod(self, pod: Pod) -> Answer:
         report = self._examine({pod.node})

@@ -13,6 +13,7 @@ from simulator import ADMINISTRATOR, DRIVER
 from tests.lab import MINUTE
 
 ADMIN = "operator@pve!shell"
+LEFT_BY_A_NODE = ("unresolved_attachment", "stranded")
 LIMIT_LABEL = "csi.proxmox.sinextra.dev/max-volume-attachments"
 
 
@@ -38,9 +39,13 @@ class Operator:
 
         `agreeing` also says yes to every step that needs a person.
         """
-        seen = []
+        seen, words = [], ["explain", name]
         while True:
-            answer = self.ask("explain", name)
+            answer = self.ask(*words)
+            if words == ["scan"]:
+                if not (own := [f for f in answer["findings"] if f["kind"] in LEFT_BY_A_NODE]):
+                    return None
+                answer = self.ask("explain", own[0]["k8s_node"] or str(own[0]["vmid"]))
             steps = [step for fix in answer["fixes"] for step in fix["steps"]]
             if not steps and answer["status"] == 0:
                 return None
@@ -59,17 +64,9 @@ class Operator:
                 self.run(line)
             self.lab.clock.sleep(16 * MINUTE)
             self._settle()
-            name = self._still_there(name, answer)
-            if name is None:
-                return None
-
-    def _still_there(self, name, answer):
-        if answer["kind"] == "pod":
-            return f"pvc/{answer['chains'][0]['claim']}"
-        store = self.world.kubernetes
-        named = {va["spec"]["nodeName"] for va in store.all("volumeattachments")}
-        is_gone = answer["kind"] == "node" and not store.get("nodes", answer["name"])
-        return None if is_gone and answer["name"] not in named else name
+            words = shlex.split(answer["again"])[1:-2]
+            if answer["kind"] == "node" and not self.world.kubernetes.get("nodes", answer["name"]):
+                words = ["scan"]
 
     def run(self, line):
         self.typed.append(line)
@@ -204,10 +201,12 @@ class Operator:
     def _settle(self):
         """Also plays the pods' controllers, and the collector of a deleted node's pods."""
         world, store = self.world, self.world.kubernetes
-        for name in world.nodes:
-            if not store.get("nodes", name):
-                for volume in list(world.node(name).pods):
-                    world.pod_goes(name, volume)
+        for node in (node for node in world.nodes.values() if not store.get("nodes", node.name)):
+            for volume in world.volumes:
+                world.pod_goes(node, volume)
+                world.controller.detach(node, volume)
+                # With no Node to find the VM by, the driver reports success and does nothing.
+                world.driver.unpublish(node, volume, leave="plain")
         world.settle()
         for volume in list(self._homeless):
             for pod in store.all("pods", volume.namespace):

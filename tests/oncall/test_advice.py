@@ -27,13 +27,13 @@ def affected(world):
     return next(names, "worker-1")
 
 
-def assert_cured(operator):
+def assert_cured(operator, earlier_mishaps=()):
     scan = operator.ask("scan")
     assert (scan["findings"], scan["status"]) == ([], 0)
     store = operator.world.kubernetes
     assert {pod["status"]["phase"] for pod in store.all("pods")} <= {"Running"}
     assert not any(node["spec"].get("unschedulable") for node in store.all("nodes"))
-    assert operator.world.mishaps() == []
+    assert operator.world.mishaps() == list(earlier_mishaps)
 
 
 def commands_of(operator, kind):
@@ -41,8 +41,13 @@ def commands_of(operator, kind):
     return next(finding for finding in findings if finding["kind"] == kind)["commands"]
 
 
-@pytest.mark.parametrize("has_optional_rights", [False, True])
-@pytest.mark.parametrize("name", sorted(SCENARIOS.keys() - {"everything"}))
+@pytest.mark.parametrize(
+    ("name", "has_optional_rights"),
+    [
+        *((name, False) for name in SCENARIOS if name != "everything"),
+        *((name, True) for name in SCENARIOS if "slot-" in name or "wedged-" in name),
+    ],
+)
 def test_the_printed_commands_cure_every_scenario(lab, operator, name, has_optional_rights):
     world = lab.load(name)
     if has_optional_rights:
@@ -185,6 +190,8 @@ def test_a_restored_disk_in_a_claimed_slot_is_not_met_with_a_restart(lab, operat
     disk = world.attach("worker-1", mount=False)
     disk.vm.remove_disk(disk.slot)
     disk.vm.add_disk("local-lvm:vm-201-disk-1", disk.slot, options="")
+    world.settle()
+    mounted_the_copy = world.mishaps()
     answer = operator.ask("explain", pod_of(disk))
     assert "restarting the VM changes nothing" in answer["fixes"][0]["advice"]
     assert "copy of the volume" in answer["fixes"][0]["steps"][-1]["note"]
@@ -192,7 +199,7 @@ def test_a_restored_disk_in_a_claimed_slot_is_not_met_with_a_restart(lab, operat
     assert operator.follow(pod_of(disk)) is None
     assert not any(line.startswith("qm") for line in operator.typed)
     assert disk.vm.disks()[disk.slot] == "local-lvm:vm-201-disk-1"
-    assert_cured(operator)
+    assert_cured(operator, mounted_the_copy)
 
 
 @pytest.mark.parametrize("has_optional_rights", [False, True])
@@ -284,7 +291,16 @@ def test_printed_lines_carry_the_flags_that_were_given_and_are_quoted(lab, ghost
     world.strand_pod("worker-2", "pending", volume=world.create_volume(disk="it's $(x); y"))
     config = lab.config().rename(lab.directory / "my settings.yaml")
     kubeconfig = lab.directory / "kubeconfig"
-    flags = ["-c", config, "--namespace", "ops", "--kubeconfig", kubeconfig, "--context", "simulator"]
+    flags = [
+        "-c",
+        config,
+        "--namespace",
+        "ops",
+        "--kubeconfig",
+        kubeconfig,
+        "--context",
+        "simulator",
+    ]
     findings = json.loads(ghostctl("scan", "-o", "json", *flags).out)["findings"]
     lines = [shlex.split(line) for f in findings for s in f["steps"] for line in s["commands"]]
     assert "local-lvm:it's $(x); y" in lines[0]

@@ -1,4 +1,4 @@
-"""`ghostctl can-drain`. The real scheduler has its say in tests/e2e/test_can_drain.py."""
+"""`ghostctl can-drain`. The real scheduler has its say in tests/e2e/test_on_call.py."""
 
 import itertools
 
