@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from csi_ghost._advice.context import Context
-from csi_ghost._advice.steps import Step, do
+from csi_ghost._advice.steps import Step, decide, do
 from csi_ghost.findings import Finding, Kind
 from csi_ghost.kube.objects import Attachment, Cluster, Pod
 from csi_ghost.proxmox.vms import VmConfig, VmId, VmStatus
@@ -88,15 +88,22 @@ class Case(Struct, frozen=True):
         return self.context.ghostctl("reconcile", "--node", self.node, *words, *apply)
 
     def cordoned(self, *steps: Step) -> tuple[Step, ...]:
-        """Leaves the node as it found it: a cordon that is there already is someone's own."""
-        node = self.cluster.nodes.get(self.node)
-        if node is None or node.is_cordoned:
-            return steps
+        if self._is_cordoned:
+            return *steps, self.uncordon()
         cordon = self.context.kubectl("cordon", self.node)
         return do("Keep pods from coming straight back:", cordon), *steps, self.uncordon()
 
     def uncordon(self) -> Step:
-        return do("Let pods back in:", self.context.kubectl("uncordon", self.node))
+        """A cordon that was there already may be someone's own."""
+        line = self.context.kubectl("uncordon", self.node)
+        if self._is_cordoned:
+            return decide("The node was cordoned already. If nothing else needs that:", line)
+        return do("Let pods back in:", line)
+
+    @property
+    def _is_cordoned(self) -> bool:
+        node = self.cluster.nodes.get(self.node)
+        return node is not None and node.is_cordoned
 
     def drain(self) -> Step:
         flags = "--ignore-daemonsets", "--delete-emptydir-data"
@@ -117,7 +124,7 @@ class Case(Struct, frozen=True):
             f"{note} This applies all that `qm pending {machine.vmid}` shows:",
             f"{machine.qm('shutdown', *force)} && {machine.qm('start')}",
         )
-        return self.drain(), restart, *(() if vm.node.is_cordoned else (self.uncordon(),))
+        return self.drain(), restart, self.uncordon()
 
     def delete_pods(self, pods: Sequence[Pod]) -> Step:
         kubectl, commands = self.context.kubectl, []

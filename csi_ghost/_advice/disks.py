@@ -4,13 +4,17 @@ None deletes the VolumeAttachment, which pulls the disk if it is mounted after a
 run gets a fresh attachment by going away, so that its kubelet unmounts first.
 """
 
+from msgspec.structs import replace
+
+from csi_ghost._advice.attachments import stranded
 from csi_ghost._advice.case import Case
 from csi_ghost._advice.obstacles import controller_behind, obstacle, storm
-from csi_ghost._advice.slots import freeing_a_slot
+from csi_ghost._advice.slots import freeing_a_slot, ghost
 from csi_ghost._advice.steps import Advice, Step, decide, do, look
 from csi_ghost.findings import Cause, Damage, Kind
 from csi_ghost.proxmox.vms import QemuView
 from csi_ghost.report import NodeVm
+from csi_ghost.volumes import DRIVER_SLOTS
 
 _DETACHED = '{"status":{"attached":false,"attachmentMetadata":null}}'
 
@@ -26,6 +30,8 @@ def lost_disk(case: Case, vm: NodeVm) -> Advice:
     if hindrance := obstacle(case, vm, unplugs=finding.cause != Cause.ABSENT):
         return hindrance
     if finding.cause in (Cause.ABSENT, Cause.QUARANTINED) and (cure := freeing_a_slot(case, vm)):
+        return cure
+    if cure := _in_the_way(case, vm):
         return cure
     if case.pods is not None and not case.pods:
         return controller_behind(
@@ -48,7 +54,8 @@ def lost_disk(case: Case, vm: NodeVm) -> Advice:
             "Have it attached again. The pod mounts it within about two minutes:",
             case.context.kubectl(*patch, "--type=merge", "-p", _DETACHED),
         )
-        return Advice("The driver never looks again by itself.", (*first, ask), "reattach")
+        text = "The driver never looks again. Proxmox's cluster log shows who removed the disk."
+        return Advice(text, (*first, ask), "reattach")
 
     is_visible = isinstance(vm.monitor, QemuView)
     may_reattach = is_waiting and finding.cause != Cause.PENDING_DELETE
@@ -70,6 +77,21 @@ def lost_disk(case: Case, vm: NodeVm) -> Advice:
     return Advice(f"{cause}, and only a new QEMU is sure to take the disk.", case.cold_restart(vm))
 
 
+def _in_the_way(case: Case, vm: NodeVm) -> Advice | None:
+    """What would make a new attach worse than no disk."""
+    for other in case.scene.findings.get(None, ()):
+        if other.kind is Kind.STRANDED and other.volume == case.finding.volume:
+            return stranded(Case(other, case.scene))
+    lowest = min(DRIVER_SLOTS - (vm.config.entries.keys() - {case.finding.slot}), default=0)
+    for hidden in case.beside(Kind.GHOST):
+        slot = hidden.finding.slot
+        if hidden.finding.cause == Cause.PENDING_DELETE and slot is not None and slot < lowest:
+            cure = ghost(hidden, vm)
+            why = f"The driver would put it in {slot}, where a ghost's removal is still pending."
+            return replace(cure, text=f"{why} {cure.text}")
+    return None
+
+
 def _still_held(case: Case, vm: NodeVm) -> Advice | None:
     machine = case.machine(vm.vm.id)
     for slot, entry in vm.config.entries.items():
@@ -87,13 +109,19 @@ def _still_held(case: Case, vm: NodeVm) -> Advice | None:
 def _afresh(case: Case) -> tuple[Step, ...]:
     attachment, pods = case.attachment, case.pods
     steps: list[Step] = []
+    gate: tuple[Step, ...] = ()
     if pods is None:
-        steps.append(decide("Delete the pods on this node that use the claim."))
+        on_node = "get", "pods", "-A", f"--field-selector=spec.nodeName={case.node}"
+        gate = (
+            look("The node's pods were not read. List them:", case.context.kubectl(*on_node)),
+            decide("Go on once you know which of them use the claim."),
+        )
+        steps.append(decide("Delete those pods."))
     elif pods:
         steps.append(case.delete_pods(pods))
     if attachment:
         steps.append(case.wait_for_detach("Wait for Kubernetes to detach it:", attachment.name))
-    return case.cordoned(*steps)
+    return *gate, *case.cordoned(*steps)
 
 
 def slot_conflict(case: Case, vm: NodeVm) -> Advice:
@@ -154,7 +182,8 @@ def _own_disk_twice(case: Case, vm: NodeVm) -> Advice:
             f"{machine.on_host}, while the VM is stopped:",
             f"{machine.delete_while_stopped(*extra)} && {machine.qm('start')}",
         )
-        return Advice(text, (delete, *((case.uncordon(),) if vm.node.is_cordoned else ())))
+        uncordon = do("Undo the drain:", case.context.kubectl("uncordon", case.node))
+        return Advice(text, (delete, uncordon))
     stop = do(
         f"{machine.on_host}, stop the VM: the guest may have mounted any of these slots.",
         machine.qm("shutdown"),

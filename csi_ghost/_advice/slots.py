@@ -26,6 +26,11 @@ def ghost(case: Case, vm: NodeVm) -> Advice:
         return storm(case)
     if entry.slot in vm.damage:
         return damaged_slot(case, vm)
+    is_wedged = vm.qemu_responsive is False or context.unplugs_fail(vm.vm.id, case.now)
+    if is_wedged and entry.pending_delete and not (vm.doubt or vm.config.lock):
+        text = "It cannot be unplugged now, and the driver takes its slot for free. "
+        text += "The next pod here could mount this disk in place of its own."
+        return Advice(text, (_revert(case, vm, entry),), "quarantine")
     if hindrance := obstacle(case, vm, unplugs=True):
         return hindrance
     if not vm.node.is_ready:
@@ -47,7 +52,7 @@ def ghost(case: Case, vm: NodeVm) -> Advice:
         "may be in use: do not remove that by hand.",
         case.reconcile(),
     )
-    if context.unplugs_fail(vm.vm.id, case.now):
+    if is_wedged:
         return Advice(
             "The last unplug on this VM failed, and repeating it can ruin the slot.",
             (
@@ -114,11 +119,15 @@ def damaged_slot(case: Case, vm: NodeVm) -> Advice:
     steps = [*case.cold_restart(vm), do("Then detach what is left:", case.reconcile())]
     if not (entry and entry.pending_delete):
         return Advice(f"{text} The driver skips the slot, so there is no hurry.", tuple(steps))
-    revert = do(
+    return Advice(text, (_revert(case, vm, entry), *steps), "quarantine")
+
+
+def _revert(case: Case, vm: NodeVm, entry: Entry) -> Step:
+    machine = case.machine(vm.vm.id)
+    return do(
         f"{machine.on_host}, make the driver skip the slot. After that there is no hurry:",
-        machine.set("--revert", str(slot)),
+        machine.set("--revert", str(entry.slot)),
     )
-    return Advice(text, (revert, *steps), "quarantine")
 
 
 def quarantined_slot(case: Case, vm: NodeVm) -> Advice:

@@ -99,8 +99,10 @@ class Inquiry:
         chains = [c for pod in waiting for c in _chains(pod, report) if c.first_fault]
         cures = [advice for _, advice in advisor.plan(own.findings)]
         cures = cures or fixes.for_chains(chains, report, advisor) or fixes.for_vms(own, advisor)
-        kind = "node" if node in _cluster(report).nodes else "deleted node"
-        return Answer(kind, node, advisor, chains, own.findings, cures, own.unread, own)
+        found = _cluster(report).nodes.get(node)
+        kind = "node" if found else "deleted node"
+        notes = [f"{node} is cordoned."] if found and found.is_cordoned else []
+        return Answer(kind, node, advisor, chains, own.findings, cures, own.unread, own, notes)
 
     def _of_vm(self, name: Name, vms: Sequence[VmId], report: Report) -> Answer:
         ids = [f"{vm.region}/{vm.vmid}" for vm in vms]

@@ -104,7 +104,6 @@ def test_the_real_kubectl_takes_the_printed_lines(site, tmp_path):
     settings = ["-c", site.proxmox_config(), "--kubeconfig", site.plane.kubeconfig]
 
     def follow():
-        disk.vm.remove_disk(disk.slot)
         command = ["ghostctl", "explain", f"{volume.namespace}/{volume.claim}", "-o", "json"]
         done = subprocess.run([*command, *settings], capture_output=True, text=True, timeout=120)
         lines = json.loads(done.stdout)["commands"]
@@ -112,11 +111,18 @@ def test_the_real_kubectl_takes_the_printed_lines(site, tmp_path):
             subprocess.run(["bash", "-c", line], cwd=tmp_path, check=True, timeout=120)
         return [line.split()[1] for line in lines]
 
-    assert follow() == ["patch"]
-    eventually(lambda: disk.present, "the driver has attached the disk again")
-    eventually(lambda: site.attachment(disk)["status"]["attached"], "Kubernetes knows")
+    def has_started():
+        return site.pod(volume)["status"]["phase"] == "Running"
 
-    site.api.patch(f"{pods}/{volume.claim}/status", {"status": {"phase": "Running"}})
+    eventually(has_started, "the pod has started")
+    disk.vm.remove_disk(disk.slot)
+    disk.node.mounts.clear()
+    never_started = {"status": {"phase": "Pending", "containerStatuses": None}}
+    site.api.patch(f"{pods}/{volume.claim}/status", never_started)
+    assert follow() == ["patch"]
+    eventually(has_started, "the pod has its disk")
+
+    disk.vm.remove_disk(disk.slot)
     assert follow() == ["cordon", "get", "wait", "uncordon"]
     assert site.attachment(disk) is None
     assert volume.claim in (tmp_path / f"{volume.claim}.yaml").read_text()

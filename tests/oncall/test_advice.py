@@ -54,10 +54,7 @@ def test_the_printed_commands_cure_every_scenario(lab, operator, name, has_optio
         lab.grant()
     stopped_at = operator.follow(affected(world))
     words, is_curable = NEEDS_A_PERSON.get(name, (None, True))
-    if name == "slot-holds" and not has_optional_rights:
-        assert stopped_at is None or words in stopped_at
-    else:
-        assert (stopped_at is None) if words is None else (words in stopped_at)
+    assert (stopped_at is None) if words is None else (words in stopped_at)
     if stopped_at and is_curable:
         assert operator.follow("worker-1", agreeing=True) is None
     if is_curable:
@@ -212,6 +209,26 @@ def test_a_waiting_pod_gets_its_disk(lab, operator, how, has_optional_rights):
     assert_cured(operator)
     needs_restart = how == "poisoned" and not has_optional_rights
     assert any("qm shutdown" in line for line in operator.typed) == needs_restart
+
+
+@pytest.mark.parametrize("how", ["holds", "eject"])
+def test_a_waiting_pod_is_not_sent_into_a_hidden_ghost_s_slot(lab, operator, how):
+    world = lab.load("healthy")
+    ghost = world.fail_unplug("worker-1", how)
+    disk = world.strand_pod("worker-1", "absent")
+    assert ghost.slot in operator.ask("explain", pod_of(disk))["fixes"][0]["advice"]
+    assert operator.follow(pod_of(disk)) is None
+    ghost.vm.guest_wakes()
+    assert_cured(operator)
+
+
+def test_a_hidden_ghost_that_will_not_come_out_is_first_shown_to_the_driver(lab, operator):
+    world = lab.load("slot-holds")
+    operator.follow("worker-1")
+    assert "qm set 201 --revert scsi3 --digest" in operator.typed[1]
+    world.pod_comes("worker-1", world.create_volume())
+    world.settle()
+    assert world.mishaps() == []
 
 
 def test_a_leak_is_cured_with_no_restart_and_its_line_is_harmless_later(lab, operator):
