@@ -54,6 +54,9 @@ class Context(Struct, frozen=True):
             for write in self._known.journal.guest_writes
         )
 
+    def has_failed_on(self, vm: VmId) -> bool:
+        return any(backoff.vm == vm for backoff in self._known.ledger.backoffs)
+
     def unplugs_fail(self, vm: VmId, now: float) -> bool:
         """One failure earns another try once its back-off is over. A second one does not."""
         backoffs = self._known.ledger.backoffs

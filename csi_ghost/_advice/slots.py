@@ -26,9 +26,9 @@ def ghost(case: Case, vm: NodeVm) -> Advice:
         return storm(case)
     if entry.slot in vm.damage:
         return damaged_slot(case, vm)
-    is_wedged = vm.qemu_responsive is False or context.unplugs_fail(vm.vm.id, case.now)
-    if is_wedged and entry.pending_delete and not (vm.doubt or vm.config.lock):
-        text = "It cannot be unplugged now, and the driver takes its slot for free. "
+    may_stay = vm.qemu_responsive is False or context.has_failed_on(vm.vm.id)
+    if may_stay and entry.pending_delete and not (vm.doubt or vm.config.lock):
+        text = "It may not come out now, and the driver takes its slot for free. "
         text += "The next pod here could mount this disk in place of its own."
         return Advice(text, (_revert(case, vm, entry),), "quarantine")
     if hindrance := obstacle(case, vm, unplugs=True):
@@ -52,7 +52,7 @@ def ghost(case: Case, vm: NodeVm) -> Advice:
         "may be in use: do not remove that by hand.",
         case.reconcile(),
     )
-    if is_wedged:
+    if context.unplugs_fail(vm.vm.id, case.now):
         return Advice(
             "The last unplug on this VM failed, and repeating it can ruin the slot.",
             (

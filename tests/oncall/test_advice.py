@@ -66,13 +66,12 @@ def test_the_printed_commands_cure_every_scenario(lab, operator, name, has_optio
 def test_the_printed_commands_cure_every_kind_of_finding_at_once(lab, operator):
     world = lab.load("everything")
     lab.grant()
-    before = world.mishaps()
     for node in world.nodes.values():
         operator.region = node.vm.region
         stopped_at = operator.follow(node.name, agreeing=True)
         assert stopped_at is None or (node.name, "host back" in stopped_at) == ("worker-6", True)
     assert operator.ask("scan")["findings"] == []
-    assert [mishap for mishap in world.mishaps() if mishap.by_client] == before
+    assert [mishap for mishap in world.mishaps() if mishap.by_client] == []
 
 
 def test_every_finding_has_commands_and_every_qm_set_has_the_digest(lab, operator):
