@@ -94,6 +94,7 @@ def render_page(
     namespace = settings.kubernetes.namespace
     flags = () if namespace == Settings().kubernetes.namespace else ("-n", namespace)
     context = Context(records=known, flags=flags, rules=settings.remediator)
+    advisor = Advisor(report, context)
     holds, history = known.holds(), known.history()[::-1]
 
     def in_view(rows: Sequence[R]) -> Sequence[R]:
@@ -117,7 +118,8 @@ def render_page(
         hits=hits,
         opened=_most_urgent(shown, items, hits) if view.open is None else view.open,
         maps={slot_map.vm.node.name: slot_map for slot_map in maps},
-        advice_for=partial(_advice_for, Advisor(report, context)),
+        advice_for=partial(_advice_for, advisor),
+        hint=advisor.action_hint,
         ghostctl=context.ghostctl,
         records=records,
         mode=records.mode(now) if isinstance(records, Records) else None,

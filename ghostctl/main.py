@@ -380,7 +380,9 @@ def demo(
 
 
 @app.command(cls=Command)
-def completion(shell: Shell) -> None:
+def completion(
+    shell: Annotated[Shell, typer.Argument(metavar="SHELL", help="bash, zsh or fish.")],
+) -> None:
     """Print the completion script for a shell.
 
     For example: source <(ghostctl completion bash)

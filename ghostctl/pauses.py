@@ -23,13 +23,16 @@ from remediator.store import LedgerStore
 Names = str | Sequence[str] | None
 
 
+def who() -> str:
+    return f"{os.environ.get('USER') or 'ghostctl'}@{socket.gethostname()}"
+
+
 def pause(
     settings: Settings, node: Names, volume: Names, reason: str, duration: float | None
 ) -> Exit:
     """With nodes and volumes both, it pauses each of those volumes on each of those nodes."""
     if duration == 0:
         raise SettingsError("--for: must be longer than zero; leave it out to pause until resumed")
-    by = f"{os.environ.get('USER') or 'ghostctl'}@{socket.gethostname()}"
     nodes = _nodes(settings, node)
 
     with closing(Kube(settings.kubernetes)) as kube:
@@ -37,7 +40,7 @@ def pause(
         read_ledger_or_warn(kube)
         now = kube.clock.now()
         until = None if duration is None else now + duration
-        pauses = [Pause(scope, reason, by, now, until) for scope in scopes]
+        pauses = [Pause(scope, reason, who(), now, until) for scope in scopes]
 
         def add(ledger: Ledger) -> Ledger:
             ledger = reduce(Ledger.with_pause, pauses, ledger)

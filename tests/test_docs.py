@@ -1,5 +1,6 @@
 """The reference pages say what the code does, and their links lead somewhere."""
 
+import json
 import re
 from pathlib import Path
 
@@ -11,6 +12,8 @@ from csi_ghost.settings import load_settings
 from csi_ghost.settings.clusters import CLUSTER_KEYS
 from csi_ghost.settings.environment import VARIABLES
 from csi_ghost.settings.loading import SECTION_KEYS
+from ghostctl._flags import Action
+from remediator._acting.catalogue import ACTIONS
 from ghostctl.main import app
 from remediator.guards import GUARDS, Reason
 from tests.lab import Scrape
@@ -19,11 +22,14 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
+def section(page, heading):
+    text = (ROOT / "docs" / page).read_text()
+    return re.split(r"\n#+ ", text.partition(f"# {heading}\n")[2])[0]
+
+
 def table(page, heading):
     """The rows under a heading, by the name in their first cell."""
-    text = (ROOT / "docs" / page).read_text()
-    section = re.split(r"\n#+ ", text.partition(f"# {heading}\n")[2])[0]
-    rows = re.findall(r"^\| `([^`]+)` \|(.*)\|$", section, re.MULTILINE)
+    rows = re.findall(r"^\| `([^`]+)` \|(.*)\|$", section(page, heading), re.MULTILINE)
     return {name: [cell.strip() for cell in cells.split("|")] for name, cells in rows}
 
 
@@ -99,10 +105,36 @@ def test_the_documented_defaults_are_the_defaults(tmp_path):
 def test_every_command_is_documented_with_its_flags():
     rows = table("commands.md", "ghostctl")
     commands = typer.main.get_command(app).commands
-    assert rows.keys() == commands.keys()
+    assert list(rows) == list(commands)
+    shared = section("commands.md", "Choosing the cluster")
     for name, command in commands.items():
         for flag in command.params:
-            assert flag.name in ("files", "namespace") or any(o in rows[name][1] for o in flag.opts)
+            spellings = flag.opts if flag.param_type_name == "option" else [flag.metavar]
+            assert any(f"`{word}" in rows[name][1] or f"`{word}`" in shared for word in spellings)
+
+
+@pytest.mark.parametrize("name", ["scan", "reconcile", "status", "history", "doctor"])
+def test_the_documented_json_keys_are_those_printed(lab, command, name):
+    lab.load("hidden-ghost")
+    printed = json.loads(command(name, "-o", "json").out).keys() - {"complete", "unread"}
+    assert table("commands.md", f"{name} -o json").keys() == printed
+
+
+def test_each_action_is_a_flag_s_value_and_is_documented_with_its_alerts():
+    rows = table("commands.md", "The webhook")
+    documented = {name: set(re.findall(r"`(\w+)`", cells[0])) for name, cells in rows.items()}
+    assert documented == {action.name: action.alerts for action in ACTIONS}
+    assert set(Action) == documented.keys()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_ghostctl_line_names_a_real_command_and_its_flags(page):
+    commands = typer.main.get_command(app).commands
+    lines = re.findall(r"(?:`|^ *|-- |/)ghostctl ([a-z][a-z-]*)([^`|\n#]*)", page.read_text(), re.M)
+    for name, rest in lines:
+        assert name in commands
+        flags = {"--help", *(word for flag in commands[name].params for word in flag.opts)}
+        assert set(re.findall(r" (--?[a-z][a-z.-]*)", rest)) <= flags, name + rest
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

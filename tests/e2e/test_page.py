@@ -122,7 +122,10 @@ def test_from_a_claim_to_a_copied_command_and_a_link_to_share(troubled, visit, h
 
 def test_the_keyboard_walks_the_slots_and_opens_and_closes_one(troubled, visit):
     page = visit(f"{troubled.url}/?q=edge-2")
-    for _ in range(15):
+    page.get_by_role("searchbox").focus()
+    for key in ("Tab", "Enter"):
+        page.keyboard.press(key)
+    for _ in range(3):
         page.keyboard.press("Tab")
         if page.locator(".slot:focus").count():
             break
