@@ -1,6 +1,6 @@
 """The rights that csi-ghost works without, and what `ghostctl doctor` says each would add."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from msgspec import Struct
 
@@ -13,6 +13,7 @@ from csi_ghost.permissions import (
     AGENT,
     CDROM,
     CONFIG_MAPS,
+    DETACH,
     LEDGER_NAME,
     MONITOR,
     PODS,
@@ -23,12 +24,38 @@ from csi_ghost.permissions import (
 )
 from csi_ghost.report import Report
 from csi_ghost.settings import Settings
+from csi_ghost.volumes import VolumeId
 from ghostctl.checks import Check, Level
+
+# What a person calls each of Proxmox's paths.
+Places = Mapping[str, str]
+
+
+def _vms(report: Report, region: str) -> Places:
+    vmids = sorted(vm.vmid for vm in report.node_vms if vm.region == region)
+    return {f"/vms/{vmid}": f"VM {vmid}" for vmid in vmids}
+
+
+def _volumes(report: Report, region: str) -> Iterator[VolumeId]:
+    for vm in report.vms:
+        if vm.vm.id.region == region:
+            yield from filter(None, (vm.config.entries[s].drive.volume for s in vm.csi_slots))
+
+
+def _storages(report: Report, region: str) -> Places:
+    names = sorted({volume.storage for volume in _volumes(report, region)})
+    return {f"/storage/{name}": f"storage {name}" for name in names} or {"/storage": "any storage"}
+
+
+def _owners(report: Report, region: str) -> Places:
+    owners = sorted(filter(None, {volume.owner for volume in _volumes(report, region)}))
+    return {f"/vms/{owner}": f"/vms/{owner}" for owner in owners}
 
 
 class _Privilege(Struct, frozen=True):
     name: str
     adds: str
+    places: Callable[[Report, str], Places] = _vms
     serves_exporter: bool = False
     # Why it is not worth its price on Proxmox 8.
     before_9: str = ""
@@ -51,7 +78,9 @@ _PRIVILEGES = (
         STORAGE_AUDIT,
         "putting an entry back after a failed detach, so that no pod gets its slot; also `ghostctl "
         "undo` and `ghostctl orphans`. It cannot destroy a volume",
+        _storages,
     ),
+    _Privilege(DETACH, f"what {STORAGE_AUDIT} needs on the id that owns the volumes", _owners),
     _Privilege(CDROM, "the placeholder with which `quarantine` blocks a poisoned slot"),
 )
 
@@ -63,8 +92,7 @@ class _Version(Struct):
 def check_privileges(
     reader: Reader, region: str, report: Report, *, for_remediator: bool
 ) -> Iterator[Check]:
-    vmids = sorted(vm.vmid for vm in report.node_vms if vm.region == region)
-    if not vmids or report.snapshot.regions[region]:
+    if not _vms(report, region) or report.snapshot.regions[region]:
         return
     proxmox = reader.proxmox(region)
     running = or_unknown(proxmox.get, "version", _Version)
@@ -73,9 +101,9 @@ def check_privileges(
         return
     is_old = running.version.startswith(("7.", "8."))
     for privilege in _PRIVILEGES:
-        if not (for_remediator or privilege.serves_exporter):
+        paths = privilege.places(report, region)
+        if not (paths and (for_remediator or privilege.serves_exporter)):
             continue
-        paths = _storages(report, region) if privilege.name == STORAGE_AUDIT else _vms(vmids)
         granted = {path: reader.may(region, privilege.name, path) for path in paths}
         lacking = [paths[path] for path, may in granted.items() if may is False]
         if unknown := next((may for may in granted.values() if isinstance(may, Unknown)), None):
@@ -95,21 +123,6 @@ def check_privileges(
             )
         else:
             yield Check(Level.OK, f"{privilege.name} adds {privilege.adds}")
-
-
-def _vms(vmids: list[int]) -> Mapping[str, str]:
-    return {f"/vms/{vmid}": f"VM {vmid}" for vmid in vmids}
-
-
-def _storages(report: Report, region: str) -> Mapping[str, str]:
-    drives = (
-        vm.config.entries[slot].drive
-        for vm in report.vms
-        if vm.vm.id.region == region
-        for slot in vm.csi_slots
-    )
-    names = sorted({drive.volume.storage for drive in drives if drive.volume})
-    return {f"/storage/{name}": f"storage {name}" for name in names} or {"/storage": "any storage"}
 
 
 def _named(places: list[str]) -> str:

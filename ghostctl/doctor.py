@@ -20,6 +20,7 @@ from ghostctl.checks import (
 )
 from ghostctl.exits import Exit
 from ghostctl.terminal import Terminal
+from remediator._deciding.rights import missing_for
 
 _STYLES = {Level.OK: "green", Level.NOTE: "cyan", Level.WARN: "yellow", Level.FAIL: "bold red"}
 _MARGIN = 8
@@ -68,8 +69,6 @@ def _check_actions(
 ) -> Iterator[Check]:
     # The rights of a detach are those of the remediator itself, which are checked already.
     for action in (action for action in settings.remediator.actions if action != "detach"):
-        from remediator.preflight import missing_for
-
         missing = missing_for(action, reader, report)
         yield from (Check.of(level, lack, f"{action}: ") for lack in missing)
         if not missing:

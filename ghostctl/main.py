@@ -229,8 +229,8 @@ def reconcile(
             apply,
             confirm_after,
             ignore_storm,
-            **({"actions": tuple(dict.fromkeys(a.value for a in actions))} if actions else {}),
-            **({"as_json": True} if output is Format.JSON else {}),
+            actions=tuple(dict.fromkeys(action.value for action in actions or ())),
+            as_json=output is Format.JSON,
         )
     )
 

@@ -13,8 +13,8 @@ from csi_ghost.settings.clusters import CLUSTER_KEYS
 from csi_ghost.settings.environment import VARIABLES
 from csi_ghost.settings.loading import SECTION_KEYS
 from ghostctl._flags import Action
-from remediator._acting.catalogue import ACTIONS
 from ghostctl.main import app
+from remediator._acting.catalogue import ACTIONS
 from remediator.guards import GUARDS, Reason
 from tests.lab import Scrape
 

@@ -108,6 +108,8 @@ def test_it_offers_each_optional_privilege_until_it_is_granted(lab, doctor):
         assert f"acl modify {path} " in about(notes, f"{privilege} would add")["commands"][-1]
         lab.grant(right)
     assert doctor("note") == (0, [])
+    grants(lab.world)["/vms/9999"] = set()
+    assert about(doctor("note")[1], "the id that owns the volumes")
 
 
 def test_it_does_not_recommend_the_monitor_or_the_agent_on_proxmox_8(lab, doctor):
