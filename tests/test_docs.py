@@ -55,10 +55,13 @@ def exported_metrics(scrape):
 
 
 def test_the_metrics_page_lists_every_series_with_its_labels(lab):
-    lab.load("everything")
-    exporter, replica = lab.exporter(), lab.remediator()
+    lab.load("everything").vm(201).unplug_fault = "timeout"
+    lab.world.vm(202, "r2").monitor_stuck = True
+    replica = lab.remediator(confirm_after=0, actions=["detach", "limit"]).alert()
+    replica.notify({"alertname": "CsiGhostQemuUnresponsive", "k8s_node": "edge-2"})
+    replica.run(30)
+    exporter = lab.exporter()
     exporter.refresher.refresh()
-    replica.look()
     assert documented_metrics("Exporter") == exported_metrics(Scrape(exporter.metrics()))
     assert documented_metrics("Remediator") == exported_metrics(replica.scrape())
 
@@ -68,8 +71,9 @@ def test_every_kind_has_its_row_and_its_advice():
 
 
 def test_the_guards_are_documented_in_the_order_in_which_they_run():
-    in_order = ["unknown", *(guard.__name__ for guard in GUARDS)]
-    assert list(table("safety.md", "Guards")) == in_order == list(Reason)
+    in_order = [guard.__name__ for guard in GUARDS]
+    assert list(table("safety.md", "Guards")) == in_order
+    assert {*in_order, *table("safety.md", "The other actions")} == set(Reason)
 
 
 def test_every_setting_is_documented_with_its_variable():

@@ -99,7 +99,7 @@ def test_reconcile_waits_detaches_up_to_the_cap_and_sweeps_old_fences(lab, run):
     world.leave_fence("worker-2", world.create_volume(), expires_in=-60)
     result = run("reconcile", "--apply", "--confirm-after", "300ms")
     assert (result.status, result.says("10 ghosts: 5 detached, 5 budget.")) == (0, True)
-    assert result.says("Watching 10 ghosts")
+    assert result.says("Watching 10 findings")
     assert result.out.count("undo: ghostctl undo ") == 5
     assert (len(lab.events("GhostDetached")), world.fences()) == (10, [])
 

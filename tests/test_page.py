@@ -195,3 +195,12 @@ async def test_it_works_with_an_account_that_may_read_neither_ledger_nor_pods(la
     assert (page.text("holds"), page.text("unread")) == ("", "")
     assert re.search(f"{claim(ghost)} Pods not listed", page.text("panel"))
     assert sum("configmaps" in request.path for request in lab.sim.kubernetes.requests()) == 1
+
+
+async def test_a_slot_that_our_failed_detach_exposed_is_at_the_top(lab, browse):
+    lab.load("wedged-unplug")
+    lab.remediator(confirm_after=0).alert().run(1)
+    page = await (await browse())()
+    first = page.all("verdict", "findings")[0]["text"]
+    assert re.search("scsi2 of worker-1 is exposed.*kubectl cordon worker-1", first, re.DOTALL)
+    assert re.search("failed detach.*worker-1 scsi2", page.text("history"))
