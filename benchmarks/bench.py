@@ -10,7 +10,9 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from statistics import median, quantiles
 
@@ -36,6 +38,7 @@ def main() -> None:
     flags = parser.parse_args()
     if min(flags.vms) <= GHOSTS or flags.runs < 1:
         parser.error(f"it takes over {GHOSTS} VMs and at least one run")
+    sizes = sorted(set(flags.vms))
 
     verdicts: list[Verdict] = []
 
@@ -44,14 +47,23 @@ def main() -> None:
             _say(f"{verdict.measure}: {verdict.figure}")
             verdicts.append(verdict)
 
-    with tempfile.TemporaryDirectory() as directory, empty_fleet(Path(directory)) as fleet:
-        old_tree = released.extract(tempfile.mkdtemp(dir=directory))  # type: ignore[no-untyped-call]
-        for vms in sorted(set(flags.vms)):
-            _say(f"loading the API server with {vms} VMs")
-            fleet.grow_to(vms)
-            note(_services(fleet, old_tree, flags.runs))
-        note(_commands(fleet, flags.runs))
-        note(_live_remediator(fleet, flags.runs))
+    with ExitStack() as stack:
+        home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        old_tree = released.extract(tempfile.mkdtemp(dir=home))  # type: ignore[no-untyped-call]
+        fleets = [stack.enter_context(empty_fleet(home / str(vms))) for vms in sizes]
+        loader = stack.enter_context(ThreadPoolExecutor(1))
+        loading = loader.submit(fleets[0].grow_to, sizes[0])
+        for index, fleet in enumerate(fleets):
+            _say(f"loading an API server with {sizes[index]} VMs")
+            loading.result()
+            with fleet.heartbeats(), MeasuredExporter(fleet, "new") as exporter:
+                note(_timings(exporter, flags.runs))
+                # What follows counts bytes and calls, and so can share the machine.
+                if fleet is not fleets[-1]:
+                    loading = loader.submit(fleets[index + 1].grow_to, sizes[index + 1])
+                note(_costs(exporter, old_tree))
+        note(_commands(fleets[-1], flags.runs))
+        note(_live_remediator(fleets[-1], flags.runs))
 
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
     print_verdicts(verdicts)
@@ -65,36 +77,35 @@ def _spread(seconds: Sequence[float]) -> str:
     return f"{median(seconds):.3f} s ({min(seconds):.3f} to {max(seconds):.3f})"
 
 
-def _services(fleet: Fleet, old_tree: Path, runs: int) -> Iterator[Verdict]:
-    at = f"{len(fleet):,} VMs"
-    _say("prometheus-pve-exporter")
-    with PveExporter(fleet) as rival:
-        theirs = median(timed(rival.collect) for _ in range(runs if len(fleet) <= _SMALL else 1))
-    with fleet.heartbeats(), MeasuredExporter(fleet, "new") as exporter:
-        yield from _refresh(at, exporter, runs, theirs)
-        with Remediator(fleet, "new", dry_run=True) as remediator:
-            yield from _rest(at, Pair(exporter, remediator), old_tree)
-            yield from _memory(at, exporter, remediator)
-        if len(fleet) <= _SMALL:
-            latencies = exporter.scrapes_while_proxmox_hangs()
-            p99 = quantiles(latencies, n=100)[-1] * 1000
-            measure = f"Scrape p99, {SCRAPERS} scrapers, Proxmox hanging, {at}"
-            yield Verdict(measure, f"{p99:.0f} ms", "50 ms", p99 < 50)
-
-
-def _refresh(at: str, exporter: MeasuredExporter, runs: int, theirs: float) -> Iterator[Verdict]:
-    seconds = exporter.refreshes(runs)
-    ours, floor = median(seconds), proxmox_floor(len(exporter.fleet))
+def _timings(exporter: MeasuredExporter, runs: int) -> Iterator[Verdict]:
+    """A large fleet's time is a sum of so many calls that it needs fewer runs."""
+    vms = len(exporter.fleet)
+    at, is_small = f"{vms:,} VMs", vms <= _SMALL
+    seconds = exporter.refreshes(runs if is_small else min(runs, 2))
+    ours, floor = median(seconds), proxmox_floor(vms)
     figure = f"{ours / floor:.3f}: {_spread(seconds)} / {floor:.3f} s"
     yield Verdict(f"Refresh / floor, {at}", figure, "at most 1.2", ours / floor <= 1.2)
     ahead = median(exporter.reads_ahead())
     figure = f"{(ours + ahead) / floor:.3f}: {ahead:.3f} s more"
     yield Verdict(f"The same with the statuses read in the pause, {at}", figure, "", True)
-    lead = theirs / ours
-    measure = f"prometheus-pve-exporter / refresh, {at}"
-    yield Verdict(measure, f"{lead:.2f}: {theirs:.2f} s", "at least 2.8", lead >= 2.8)
     at_once = exporter.proxmox.peak_concurrency
     yield Verdict(f"Proxmox calls at once, {at}", str(at_once), "3", at_once <= WORKERS)
+
+    with PveExporter(exporter.fleet) as rival:
+        theirs = median(timed(rival.collect) for _ in range(runs if is_small else 1))
+    measure, lead = f"prometheus-pve-exporter / refresh, {at}", theirs / ours
+    yield Verdict(measure, f"{lead:.2f}: {theirs:.2f} s", "at least 2.8", lead >= 2.8)
+    if is_small:
+        p99 = quantiles(exporter.scrapes_while_proxmox_hangs(), n=100)[-1] * 1000
+        measure = f"Scrape p99, {SCRAPERS} scrapers, Proxmox hanging, {at}"
+        yield Verdict(measure, f"{p99:.0f} ms", "50 ms", p99 < 50)
+
+
+def _costs(exporter: MeasuredExporter, old_tree: Path) -> Iterator[Verdict]:
+    at = f"{len(exporter.fleet):,} VMs"
+    with Remediator(exporter.fleet, "new", dry_run=True) as remediator:
+        yield from _rest(at, Pair(exporter, remediator), old_tree)
+        yield from _memory(at, exporter, remediator)
 
 
 def _rest(at: str, pair: Pair, old_tree: Path) -> Iterator[Verdict]:
@@ -120,14 +131,13 @@ def _memory(at: str, exporter: MeasuredExporter, remediator: Remediator) -> Iter
     limit = 110 if len(exporter.fleet) <= _SMALL else 200
     relay, before = remediator.relay, remediator.relay.bytes
     relay.cut()
+    cut_at = time.time()
     peaks = {"Exporter": exporter.peak_megabytes()}
     # A list has well over a kilobyte for each VM, even compressed.
     enough = before + 1000 * len(exporter.fleet)
     remediator.wait_until(lambda: relay.bytes > enough, "the remediator lists again", timeout=120)
-    looks = len(remediator.proxmox.requests(path="/201/status"))
-    remediator.wait_until(
-        lambda: remediator.proxmox.requests(path="/201/status")[looks:], "it looks again", 120
-    )
+    passed = partial(remediator.value, "csi_ghost_remediator_last_pass_timestamp_seconds")
+    remediator.wait_until(lambda: (passed() or 0) > cut_at, "its pass ends", timeout=120)
     peaks["Remediator"] = peak_megabytes(remediator.pid)
     for service, used in peaks.items():
         figure = f"{used:.0f} MB"
