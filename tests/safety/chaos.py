@@ -78,6 +78,27 @@ CLUSTER_EVENTS = (
 AFTERMATH = (*RACES, ("new_pod", _NODE), ("guest_wakes", _NODE), ("qemu_resumes", _NODE))
 PROCESS_EVENTS = (("crash",), ("crash",), ("api_error", (429, 500, 503, 596, "html", "drop")))
 RIVALRY = (("other_replica_works",),)
+# None of these is an excuse for leaving a write half done.
+NO_OBSTACLES = {
+    "attachment_is_lost",
+    "clock_jumps",
+    "controller_restarts",
+    "etcd_is_backed_up",
+    "guest_wakes",
+    "node_readiness",
+    "other_replica_works",
+    "plugin_registers",
+    "plugs_fail",
+    "pod_comes",
+    "pod_goes",
+    "proxmox_slows",
+    "qemu_resumes",
+    "qemu_stalls",
+    "root_frees_leaks",
+    "unplugs",
+    "watches_expire",
+    "watches_lag",
+}
 
 READS = ("configmaps", "resources", "pending", "current", "monitor", "volumeattachments", "pods")
 

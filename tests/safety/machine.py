@@ -25,7 +25,7 @@ from simulator import Reply, Simulator, World
 from simulator.messages import DROPPED
 from tests.lab import HOUR, Lab, Replica, SkewedClock, VirtualClock
 from tests.safety.audit import PAGED_WITHIN, WINDOW, Audit, Process, ViolationError
-from tests.safety.chaos import NODES, Work, sequence, simpler
+from tests.safety.chaos import NO_OBSTACLES, NODES, Work, sequence, simpler
 from tests.safety.cluster import Cluster
 
 _PAUSE = 16
@@ -111,10 +111,8 @@ class Turn:
                 self._run.tally[f"struck by: {name}"] += 1
                 if name == "crash" and change:
                     self._run.tally[f"crash: {when} {change.step}"] += 1
-                # A fault that is set for a PUT is that PUT's own failure, and no disturbance.
-                is_its_fault = when == "before" and name in ("unplugs", "qemu_stalls")
                 for earlier in self.changes:
-                    earlier.is_disturbed |= not (earlier is change and is_its_fault)
+                    earlier.is_disturbed |= name not in NO_OBSTACLES
                 answer = self._happen(strike.event, change) or answer
         # After kill -9, nothing more of this process reaches anyone.
         return DROPPED if self.has_crashed else answer
