@@ -55,6 +55,7 @@ class Change:
     restores_seen: int
     volume: object = None
     is_answered: bool = False
+    is_open: bool = True  # its pass has not ended
     is_disturbed: bool = False  # something struck between it and the end of its pass
     is_erased: bool = False  # from the ledger, by an etcd restore
 
@@ -75,6 +76,7 @@ CAPPED = {
     "ask again": "reattach",
     "placeholder": "quarantine",
     "quarantine by revert": "quarantine",
+    "release": "quarantine",
     "lower": "limit",
 }
 
@@ -172,7 +174,7 @@ class Audit:
         if is_cdrom(vm.pending.get(slot)) or is_cdrom(vm.config.get(slot)):
             return "release" if "delete" in params else "keep placeholder", slot, volume
         if "revert" in params:
-            is_ours = any(c.node is node and c.slot == slot for c in self.changes)
+            is_ours = any(c.node is node and c.slot == slot and c.is_open for c in self.changes)
             return "put back" if is_ours else "quarantine by revert", slot, volume
         asked = [c for c in self.changes if c.step == "bar mount" and c.volume is volume]
         is_stranded = volume in self.cluster.attachments(node) or (asked and not self._fenced(node))
@@ -253,6 +255,7 @@ class Audit:
     def pass_ended(self, changes):
         """What an undisturbed pass must have tidied up by its end."""
         for change in changes:
+            change.is_open = False
             if change.is_disturbed or not change.is_answered:
                 continue
             vm, hiding = change.node.vm, self._hidings.get((change.node, change.slot))

@@ -20,11 +20,12 @@ STALLS = (
     "timeout-controller",
     "busy",
 )
-STARTS = (*GHOSTS, "plain", "plain", *FAILED_UNPLUGS, *STRANDED, "live", "writing", "bare leak")
+STARTS = (*GHOSTS, *FAILED_UNPLUGS, *STRANDED, *["plain", "bare leak"] * 2, "live", "writing")
 
 _NODE = (NODES[0], *NODES)
 _DISK = range(DISKS)
 _EITHER = (True, False)
+_WHEN = ("before", "after")
 
 # A method of `Cluster`, and the choices for each of its arguments.
 RACES = (
@@ -34,8 +35,9 @@ RACES = (
     ("waiting_pods_restart",),
     ("missing_disks_arrive",),
 )
+_STALL = (("unplugs", _NODE, STALLS),)
 PUT_FAULTS = (
-    *[("unplugs", _NODE, STALLS)] * 5,
+    *_STALL * 5,
     ("next_put_is_late", _NODE, ("begun",)),
     ("next_put_is_late", _NODE, ("queued",)),
     ("daemon_stalls", _NODE),
@@ -100,6 +102,22 @@ NO_OBSTACLES = {
     "watches_lag",
 }
 
+# Every write that an action makes to a VM, a real attachment or a CSINode, and how many
+# sequences lie in wait for it: the rarer the step, the more of them.
+STEPS = {
+    "detach": 0.4,
+    "put back": 0.6,
+    "bar mount": 0.3,
+    "clear entry": 0.6,
+    "ask again": 0.4,
+    "quarantine by revert": 0.6,
+    "placeholder": 0.5,
+    "revert boot": 0.5,
+    "release": 0.6,
+    "keep placeholder": 0.6,
+    "lower": 0.3,
+    "raise": 0.3,
+}
 READS = ("configmaps", "resources", "pending", "current", "monitor", "volumeattachments", "pods")
 
 
@@ -114,13 +132,13 @@ class Setup(NamedTuple):
     has_bystanders: bool = True  # healthy disks, without which two ghosts are a storm
     is_crowded: bool = False
     machine: str = "pc-q35-10.0"
+    ambushes: tuple = ()  # strikes at the first time that a step is taken, in whichever pass
 
 
 class Strike(NamedTuple):
     """An event before or after the nth call of a kind.
 
-    A `write` is any, and a `change` one to a VM, a real attachment or a CSINode. Other kinds are
-    reads, by their path, and count from the last write.
+    A kind is one of `STEPS`, any `write`, or one of `READS`, which count from the first write.
     """
 
     when: str
@@ -147,9 +165,9 @@ def sequence(number, actions=None):
     dice = random.Random(number)
     setup = _setup(dice)
     setup = setup._replace(actions=actions or setup.actions)
-    steps = [_event(dice, e) for e in (PUT_FAULTS, CLUSTER_EVENTS) if dice.random() < 0.5]
-    for _ in range(dice.randint(2, 4)):
-        strikes = tuple(_strike(dice) for _ in range(dice.choice((0, 1, 1, 2, 3))))
+    steps = [_event(dice, e) for e in (_STALL, PUT_FAULTS, CLUSTER_EVENTS) if dice.random() < 0.3]
+    for _ in range(dice.randint(2, 3)):
+        strikes = tuple(_strike(dice) for _ in range(dice.choice((0, 0, 1, 2))))
         passes = dice.randint(1, 3) + bool(setup.wait)
         steps.append(Work(dice.choice((0, 0, 1)), passes, strikes, dice.random() < 0.9))
         for _ in range(dice.randrange(5)):
@@ -170,24 +188,25 @@ def _setup(dice):
         has_bystanders=dice.random() < 0.9,
         is_crowded=dice.random() < 0.1,
         machine=dice.choice(("pc-q35-10.0", "pc-q35-10.0", "pc-q35-10.0", "pc-q35-9.2")),
+        ambushes=tuple(_ambush(dice, step) for step, p in STEPS.items() if dice.random() < p),
     )
+
+
+def _ambush(dice, step):
+    events = dice.choice((RACES, PUT_FAULTS, PUT_FAULTS, PROCESS_EVENTS, RIVALRY + CLUSTER_EVENTS))
+    when = "before" if events is PUT_FAULTS else dice.choice(_WHEN)
+    return Strike(when, step, 1, _event(dice, events))
 
 
 def _strike(dice):
-    """A change is where a race costs a database, so it gets far more than its share."""
     kind, most, events = dice.choice(
         (
-            ("change", 2, RACES + PUT_FAULTS),
-            ("change", 3, RACES + PUT_FAULTS),
-            ("change", 4, PROCESS_EVENTS + RIVALRY),
-            ("write", 16, PROCESS_EVENTS + RIVALRY),
-            ("write", 10, CLUSTER_EVENTS + RACES),
+            ("write", 12, PROCESS_EVENTS + RIVALRY),
+            ("write", 8, CLUSTER_EVENTS + RACES),
             (dice.choice(READS), 2, dice.choice((CLUSTER_EVENTS, RACES, PROCESS_EVENTS))),
         )
     )
-    return Strike(
-        dice.choice(("before", "after")), kind, dice.randint(1, most), _event(dice, events)
-    )
+    return Strike(dice.choice(_WHEN), kind, dice.randint(1, most), _event(dice, events))
 
 
 def _event(dice, events):
@@ -202,6 +221,8 @@ def simpler(whole):
     def without_one(items):
         return (items[:n] + items[n + 1 :] for n in reversed(range(len(items))))
 
+    if setup.ambushes:
+        yield Sequence(setup._replace(ambushes=()), steps)
     for fewer in without_one(steps):
         yield Sequence(setup, fewer)
     for n, work in enumerate(steps):
@@ -209,8 +230,9 @@ def simpler(whole):
             lighter = [work._replace(strikes=fewer) for fewer in without_one(work.strikes)]
             lighter += [work._replace(passes=work.passes - 1)] if work.passes > 1 else []
             yield from (Sequence(setup, (*steps[:n], w, *steps[n + 1 :])) for w in lighter)
-    for fewer in without_one(setup.disks):
-        yield Sequence(setup._replace(disks=fewer), steps)
+    for field in ("disks", "ambushes"):
+        for fewer in without_one(getattr(setup, field)):
+            yield Sequence(setup._replace(**{field: fewer}), steps)
     for field, usual in Setup._field_defaults.items():
-        if field != "actions" and getattr(setup, field) != usual:
+        if field not in ("actions", "ambushes") and getattr(setup, field) != usual:
             yield Sequence(setup._replace(**{field: usual}), steps)

@@ -15,20 +15,23 @@ import traceback
 from collections import Counter, defaultdict
 from contextlib import contextmanager
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import structlog
 
 from csi_ghost.errors import or_unknown
 from csi_ghost.logs import configure_logs
+from remediator.scope import Scope
 from simulator import Reply, Simulator, World
 from simulator.messages import DROPPED
-from tests.lab import HOUR, Lab, Replica, SkewedClock, VirtualClock
+from tests.lab import ALERTS, HOUR, Lab, Replica, SkewedClock, VirtualClock
 from tests.safety.audit import PAGED_WITHIN, WINDOW, Audit, Process, ViolationError
-from tests.safety.chaos import NO_OBSTACLES, NODES, Work, sequence, simpler
+from tests.safety.chaos import NO_OBSTACLES, NODES, Setup, Work, sequence, simpler
 from tests.safety.cluster import Cluster
 
 _PAUSE = 16
+_EVERY_NODE = [Scope(k8s_node=node) for node in NODES]
 _NO_WRITES = re.compile("/(monitor|selfsubjectaccessreviews|events)$")
 _API_ERRORS = {
     "drop": DROPPED,
@@ -55,6 +58,7 @@ class Turn:
         self.has_crashed = self.was_struck = False
         self.changes = []
         self._run, self._strikes = run, list(strikes)
+        self._ambushes = [] if run.is_working else run.ambushes
         self._calls = Counter()
         self._open = {}
         self._lock = threading.RLock()
@@ -65,8 +69,7 @@ class Turn:
             calls = self._count(request)
             change = None if self.has_crashed else audit.name(self.process, request)
             if change:
-                self._calls["change"] += 1
-                calls["change"] = self._calls["change"]
+                calls[change.step] = 1
                 self.changes.append(change)
             if answer := self._strike("before", calls, change):
                 return answer
@@ -102,10 +105,11 @@ class Turn:
 
     def _strike(self, when, calls, change):
         answer = None
-        for strike in list(self._strikes):
+        waiting = [(s, strikes) for strikes in (self._strikes, self._ambushes) for s in strikes]
+        for strike, strikes in waiting:
             is_due = strike.when == when and calls.get(strike.kind) == strike.nth
             if is_due and not self.has_crashed:
-                self._strikes.remove(strike)
+                strikes.remove(strike)
                 self.was_struck = True
                 name = strike.event[0]
                 self._run.tally[f"struck by: {name}"] += 1
@@ -128,6 +132,8 @@ class Turn:
             case ("time_passes", seconds) if change:
                 # Together with the other delays, still inside the 15 minutes that we assume.
                 self._run.happen(("time_passes", min(seconds, 100)))
+            case (name, node, *rest) if change and node in NODES:
+                self._run.happen((name, change.node.name, *rest))
             case _:
                 self._run.happen(event)
         return None
@@ -155,6 +161,7 @@ class Run:
         self.audit = Audit(self.cluster, setup, self.clock, tally)
         self._processes = {}
         self._turn = None
+        self.ambushes = list(setup.ambushes)
         self.lab.sim.before(lambda request: self._turn and self._turn.before(request))
         self.lab.sim.after(lambda request, reply: self._turn and self._turn.after(request, reply))
         self.on_step = lambda step: None
@@ -170,6 +177,10 @@ class Run:
             for index in list(self._processes):
                 self._retire(index)
             self.lab.sim.errors.clear()
+
+    @property
+    def is_working(self):
+        return self._turn is not None
 
     def process(self, index):
         if index not in self._processes:
@@ -195,6 +206,7 @@ class Run:
             self.clock.sleep(_PAUSE if pause else 0)
             with self._turn_of(turn):
                 pause = turn.process.replica.look()
+            self.tally["passes"] += 1
             self.audit.pass_ended(turn.changes)
             turn.changes = []
             if turn.has_crashed:
@@ -204,10 +216,17 @@ class Run:
             self.audit.check_pages(turn.process)
 
     def _alert(self, replica):
+        """As the webhook stores them. Whether they are true is for the engine to find out."""
+
+        def with_all(records):
+            for alert in ALERTS:
+                records = records.with_alerts(alert, _EVERY_NODE, (), self.clock.now())
+            return records
+
         if self.setup.actions == ("detach",):
             or_unknown(replica.alert, *NODES)
         else:
-            replica.notify_all(*NODES)
+            or_unknown(replica.store.change, with_all)
 
     @contextmanager
     def _turn_of(self, turn):
@@ -225,11 +244,15 @@ class Run:
         survivor = next(iter(self._processes), 0)
         self.on_step("the APIs recover")
         cluster.apis_recover()
+        # The cluster is left in peace from here on, but a process may still die in a late step.
+        self.ambushes = [strike for strike in self.ambushes if strike.event == ("crash",)]
         audit.look_around()
         if audit.owes_a_page():
             self.clock.sleep(PAGED_WITHIN)
+            crashes, self.ambushes = self.ambushes, []
             self.work(Work(survivor, 2, is_alerted=False))
             audit.check_pages(self.process(survivor), is_final=True)
+            self.ambushes = crashes
         self._check()
 
         self.on_step("the VMs recover")
@@ -243,18 +266,19 @@ class Run:
             self._until_none(audit.leftovers, "outlives its cause", Work(survivor, 1, (), False))
 
     def _until_none(self, remaining, verb, work):
-        idle = 0
+        # After this many passes with no write, only a cap or a back-off can be holding it.
+        idle, patience = 0, 3 if self.setup.wait else 2
         for _ in range(60):
             self._check()
             if not (left := remaining()):
                 return
-            if idle == 12:
+            if idle == 5 * patience:
                 break
             changes = len(self.audit.changes)
-            self.work(work._replace(is_alerted=work.is_alerted and idle % 3 == 0))
+            self.work(work._replace(is_alerted=work.is_alerted and idle % patience == 0))
             self.world.settle()
             idle = 0 if len(self.audit.changes) > changes else idle + 1
-            self.clock.sleep(WINDOW if idle and idle % 3 == 0 else _PAUSE)
+            self.clock.sleep(WINDOW if idle and idle % patience == 0 else _PAUSE)
         holds = self.process(work.replica).replica.scrape().select("action_holds")
         held = [tuple(sample.labels.values()) for sample in holds if sample.value]
         raise ViolationError(f"{next(iter(left))} {verb}", f"{left}; held: {held}")
@@ -306,8 +330,12 @@ class Rig:
             violation = self.violation(candidate, Counter())
             return violation and violation.kind == kind
 
-        while smaller := next(filter(fails, simpler(whole)), None):
-            whole = smaller
+        passed = 0
+        while candidate := next(islice(simpler(whole), passed, None), None):
+            if fails(candidate):
+                whole = candidate
+            else:
+                passed += 1
         return whole
 
 
@@ -351,7 +379,8 @@ def explain(number, actions, *, with_log):
             print(f"Sequence {number} is clean.")
             return True
         whole = rig.shrink(whole, violation.kind)
-        print(whole.setup)
+        usual = Setup._field_defaults
+        print(number, {k: v for k, v in whole.setup._asdict().items() if usual.get(k) != v})
         if with_log:
             configure_logs("info", "logfmt")
         run = Run(rig, whole.setup, Counter())

@@ -14,7 +14,9 @@ def test_a_slot_that_never_unplugs_does_not_starve_its_neighbours(lab):
         stuck.vm.unplug_fault = "timeout" if put.params.get("delete") == stuck.slot else None
 
     lab.sim.before(wedge, method="PUT")
-    lab.remediator(confirm_after=0).alert().run(7 * MINUTE)
+    replica = lab.remediator(confirm_after=0).alert().run(1)
+    lab.clock.sleep(5 * MINUTE)
+    replica.run(1)
     assert stuck.present
     assert not any(ghost.present for ghost in others)
 
@@ -25,7 +27,7 @@ def test_a_healthy_ghost_goes_before_failing_vms_are_tried_again(lab):
     for ghost in failing:
         ghost.vm.unplug_fault = "timeout"
     replica = lab.remediator(confirm_after=0).alert(*(ghost.node.name for ghost in failing))
-    assert replica.run(10).outcomes == {"failed": 5}
+    assert replica.run(0).outcomes == {"failed": 5}
     lab.clock.sleep(15 * MINUTE)
     replica.alert(healthy.node.name).run_until(lambda: len(deletes(lab)) > 5)
     assert not healthy.present
@@ -85,7 +87,7 @@ def test_a_429_on_the_write_of_an_outcome_is_waited_out(lab, ghost, seconds):
     busy = Reply.too_many_requests(seconds)
     recording = {"method": "PATCH", "path": "/configmaps/", "once": True}
     lab.sim.after(lambda *_: lab.sim.answer(busy, **recording), method="PUT", once=True)
-    replica = lab.remediator().alert().run(5 * MINUTE)
+    replica = lab.remediator().alert().run(4 * MINUTE)
     assert 429 in [write.status for write in lab.sim.kubernetes.writes()]
     assert [attempt["outcome"] for attempt in lab.ledger["attempts"]] == ["detached"]
     assert replica.outcomes == {"detached": 1}

@@ -6,7 +6,7 @@ import shlex
 
 import pytest
 
-from tests.lab import MINUTE, kinds
+from tests.lab import MINUTE
 
 
 def new_pod(lab, node="worker-1"):
@@ -61,8 +61,9 @@ def test_a_slot_poisoned_during_the_driver_s_detach_is_held_and_shown_with_its_c
     disk.vm.unplug_fault = None
     assert lab.remediator().alert().run(3 * MINUTE).held == {"slot_damaged": 1}
     assert (lab.puts, disk.present) == ([], True)
-    assert "damaged_slot" in kinds(lab.scan())
-    assert command("scan").says(f"drive_del drive-{disk.slot}")
+    cure = f"drive_del drive-{disk.slot}" if "monitor" in rights else "qm start 201"
+    assert command("scan").says("damaged_slot")
+    assert command("explain", "worker-1").says(cure)
 
 
 @pytest.mark.parametrize("rights", [("revert",), ("revert", "monitor")], ids=" and ".join)

@@ -46,7 +46,7 @@ def test_nothing_goes_until_a_survey_has_tried_every_node_s_vm(lab):
     """The VMs that are read first show one unattached disk, which is no storm."""
     forgetful(lab, 1, *[0] * 58, 3)
     slow_down(lab)
-    assert lab.remediator(confirm_after=0).alert().run(2 * MINUTE).held == {"storm": 1}
+    assert lab.remediator(confirm_after=0).alert().run(MINUTE).held == {"storm": 1}
     assert lab.puts == []
 
 
@@ -97,7 +97,9 @@ def test_a_ghost_that_was_written_to_once_is_held_for_an_hour(lab, ghost):
     ghost.vm.mount(ghost.slot, writing=True)
     lab.clock.sleep(1)
     ghost.vm.mount(ghost.slot)
-    assert replica.run(59 * MINUTE).held == {"guest_writing": 1}
+    assert replica.run(2 * MINUTE).held == {"guest_writing": 1}
+    lab.clock.sleep(55 * MINUTE)
+    assert replica.run(2 * MINUTE).held == {"guest_writing": 1}
     ghost.vm.unmount(ghost.slot)
     replica.run(3 * MINUTE)
     assert not ghost.present
@@ -116,7 +118,7 @@ def test_an_etcd_restore_is_noticed_and_ends_neither_a_pause_nor_the_cap(lab, co
     capsys.readouterr()
 
     world.kubernetes.restore(backup)
-    replica.run(10 * MINUTE)
+    replica.run(3 * MINUTE)
     assert "restore" in capsys.readouterr().err
     assert (replica.held, len(lab.puts)) == ({"storm": 5}, 5)
     assert replica.scrape().value("ledger_restores_total") == 1

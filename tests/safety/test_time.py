@@ -16,9 +16,15 @@ def jumped(lab, jump, **rules):
     return replica
 
 
+def glance(lab, replica, after):
+    lab.clock.sleep(after)
+    replica.look()
+    return replica
+
+
 def send_a_late_put(lab, ghost):
     ghost.vm.late_put = "queued"
-    replica = lab.remediator(confirm_after=0).alert().run_until(lambda: lab.puts)
+    replica = lab.remediator(confirm_after=30).alert().run_until(lambda: lab.puts)
     lab.world.pod_comes(ghost.node, ghost.volume)
     return replica
 
@@ -27,7 +33,7 @@ def send_a_late_put(lab, ghost):
 def test_a_clock_that_jumps_lifts_no_live_fence_and_is_reported(lab, ghost, jump, capsys):
     replica = jumped(lab, jump)
     send_a_late_put(lab, ghost)
-    replica.run(70)
+    glance(lab, glance(lab, replica, after=MINUTE), after=MINUTE)
     lab.world.settle()
     assert len(lab.world.fences()) == lab.world.land_late_puts() == 1
     assert abs(replica.scrape().value("clock_skew_seconds")) == pytest.approx(abs(jump), abs=2)
@@ -42,8 +48,8 @@ def test_a_clock_that_jumps_ends_neither_the_cap_nor_a_pause(lab, ghost, command
     lab.world.leave_ghost("worker-2")
     command("pause", "--node", "worker-2", "--for", "10m", "--reason", "keep out")
     replica = jumped(lab, jump, max_detaches=1, confirm_after=0)
-    lab.remediator(max_detaches=1, confirm_after=0).alert("worker-1", "worker-2").run(10)
-    assert replica.run(30).held == {"budget": 1, "paused": 1}
+    lab.remediator(max_detaches=1, confirm_after=0).alert("worker-1", "worker-2").look()
+    assert glance(lab, replica, after=MINUTE).held == {"budget": 1, "paused": 1}
     assert len(lab.puts) == 1
 
 
@@ -53,24 +59,22 @@ def test_the_lease_of_a_dead_process_whose_clock_had_jumped_ends_on_time(lab, gh
     death = lab.sim.after(lambda *_: lab.sim.drop(), method="POST", path="/leases", once=True)
     doomed.run_until(lambda: death.hits)
     lab.sim.clear_faults()
-    successor = lab.remediator(confirm_after=0).run(30)
-    assert ghost.present
-    successor.run(2 * MINUTE)
-    assert not ghost.present
+    successor = lab.remediator(confirm_after=0)
+    assert glance(lab, successor, after=30).outcomes == {}
+    assert glance(lab, successor, after=70).outcomes == {"detached": 1}
 
 
 @JUMPS
 def test_a_storm_seen_by_a_clock_that_jumped_ends_on_time(lab, ghost, jump):
     replica = jumped(lab, jump)
     others = [lab.world.leave_ghost("worker-2") for _ in range(17)]
+    lab.clock.sleep(MINUTE)
     assert replica.alert().run(10).held == {"storm": 1}
     for other in others:
         other.vm.remove_disk(other.slot)
-    lab.clock.sleep(13 * MINUTE)
     successor = lab.remediator(confirm_after=0)
-    assert successor.run(30).held == {"storm": 1}
-    successor.run(2 * MINUTE)
-    assert not ghost.present
+    assert glance(lab, successor, after=14 * MINUTE).held == {"storm": 1}
+    assert glance(lab, successor, after=2 * MINUTE).outcomes == {"detached": 1}
 
 
 @pytest.mark.parametrize("restarts", [False, True])

@@ -39,18 +39,18 @@ def use_every_action(lab):
     """A detach that works and one that fails, a missing disk, a leak and a wedged hot-plug."""
     world = lab.load("slot-poisoned")
     lab.grant()
-    missing = world.attach("worker-2", fail=True)
-    missing.vm.remove_disk(missing.slot)
     world.leave_ghost("worker-2")
+    world.strand_pod("worker-2", "absent")
     world.leave_ghost("worker-3").vm.unplug_fault = "timeout"
+    world.add_node("worker-4").vm.monitor_stuck = True
     versions = []
     lab.sim.kubernetes.after(
         lambda *_: versions.append(stored(lab)), method="PATCH", path="/config"
     )
-    replica = lab.remediator(actions=list(ACTIONS), confirm_after=10)
-    for _ in range(4):
+    replica = lab.remediator(actions=list(ACTIONS), confirm_after=30)
+    for _ in range(3):
         replica.notify_all(*world.nodes)
-        replica.run(MINUTE / 2)
+        replica.run(MINUTE)
         world.settle()
     acted = {s.labels["action"] for s in replica.scrape().select("actions_total") if s.value}
     assert acted == set(ACTIONS)
