@@ -20,7 +20,7 @@ from ghostctl.demo.processes import DemoError, serving
 from ghostctl.exits import Exit
 from ghostctl.terminal import Terminal
 from ghostctl.views import show_findings, show_slots, show_verdict
-from simulator import OPTIONAL_RIGHTS, SCENARIOS, Simulator, World, scenario
+from simulator import OPTIONAL_RIGHTS, SCENARIOS, Mishap, Simulator, World, scenario
 
 _RULES = {
     "dry_run": False,
@@ -70,7 +70,7 @@ def _play(stage: ExitStack, terminal: Terminal, name: str) -> Exit:
         exporter={"refresh_interval": "1s"},
         remediator={**_RULES, "actions": list(plot.actions), "webhook_token_file": str(token_file)},
     )
-    before = _scan(config)
+    before, scripted = _scan(config), world.mishaps()
     terminal.line()
     show_slots(terminal, before)
 
@@ -100,7 +100,7 @@ def _play(stage: ExitStack, terminal: Terminal, name: str) -> Exit:
     if len(after.findings) > len(after.ghosts):
         show_findings(terminal, after)
     show_verdict(terminal, after, is_storm=after.is_storm)
-    return _testify(terminal, world)
+    return _testify(terminal, world, scripted)
 
 
 def _command(service: str, config: Path) -> list[str]:
@@ -112,8 +112,10 @@ def _scan(config: Path) -> Report:
         return observer.refresh()
 
 
-def _testify(terminal: Terminal, world: World) -> Exit:
-    mishaps = [f"{mishap.kind} in {mishap.slot} of VM {mishap.vmid}" for mishap in world.mishaps()]
+def _testify(terminal: Terminal, world: World, scripted: list[Mishap]) -> Exit:
+    """`scripted` had happened before the services started."""
+    news = (mishap for mishap in world.mishaps() if mishap not in scripted)
+    mishaps = [f"{mishap.kind} in {mishap.slot} of VM {mishap.vmid}" for mishap in news]
     if harm := world.harm() + mishaps:
         terminal.paragraph(f"Harm was done: {'; '.join(harm)}", style="bold red")
         return Exit.TROUBLE
