@@ -217,6 +217,7 @@ def test_examining_a_node_reads_and_reports_only_its_vm(lab, provider_id):
     report = lab.observer().examine(["worker-4"])
     assert [(f.kind, f.node) for f in report.findings] == [("ghost", "worker-4")]
     assert (report.blind, report.unread, list(reads(lab, "/qemu/"))) == ([], [], [204])
+    assert len(lab.sim.kubernetes.requests(path="/volumeattachments")) == 1
 
 
 def test_examining_finds_a_vm_that_only_its_uuid_gives_away(lab):

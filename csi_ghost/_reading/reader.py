@@ -17,6 +17,7 @@ from csi_ghost.errors import SettingsError, Unknown, or_unknown
 from csi_ghost.kube._reader import KubeReader
 from csi_ghost.kube._source import ClusterSource
 from csi_ghost.kube.objects import Cluster, Pod
+from csi_ghost.kube.reading import read_nodes
 from csi_ghost.proxmox._reader import ProxmoxReader
 from csi_ghost.proxmox.session import MAX_CONCURRENT_READS
 from csi_ghost.proxmox.vms import VmId
@@ -169,9 +170,7 @@ class Reader:
         """A confirmed report on these nodes alone, for the price of their VMs and one list each."""
         fleet = self._fleet
         fleet.in_each(Poller.relist)
-        named = or_unknown(
-            lambda: {n: o for n, o in self.source.cached().nodes.items() if n in nodes}
-        )
+        named = or_unknown(read_nodes, self.kube, nodes)
         if isinstance(named, Unknown):
             return _of_nodes(fleet.report(named), nodes)
         asked = likely_vms(named.values(), fleet.snapshot(Unknown("")), self._settings)
@@ -184,7 +183,7 @@ class Reader:
             report = fleet.report(cluster)
         late = {vm for vm, node in fleet.nodes.items() if node in nodes} - asked
         if fleet.read([Visit(vm, OF_NODES) for vm in late]):
-            report = fleet.report(cluster)
+            report = fleet.report(self._consistent())
         report = self._confirmer.confirmed(_of_nodes(report, nodes), OF_NODES, None)
         return self._with_pods(_of_nodes(report, nodes), nodes)
 
