@@ -1,5 +1,7 @@
 """`ghostctl scan`."""
 
+from collections.abc import Iterator
+
 from csi_ghost._advice import Advisor
 from csi_ghost._reading import Reader
 from csi_ghost.clock import SystemClock, rfc3339
@@ -16,27 +18,17 @@ from ghostctl.views import finding_json, show_findings, show_slots, show_verdict
 def run(settings: Settings, node: str | None, *, as_json: bool, watch: bool = False) -> Exit:
     clock, terminal = SystemClock(), Terminal()
     with Reader(settings, clock, watch=watch) as reader:
-
-        def scan() -> tuple[Report, Advisor]:
-            nonlocal node
-            report = reader.refresh()
-            advisor = advisor_for(report, settings, reader.kube)
-            if node and not is_known:
-                node = node_in(report, node)
-            return (narrowed(report, node) if node else report), advisor
-
-        is_known = False
-        report, advisor = scan()
+        scans = _scans(reader, settings, node)
+        report, advisor = next(scans)
         _show(terminal, report, advisor, as_json=as_json)
         try:
             while watch and not terminal.console.quiet:
-                is_known = is_known or not report.outage
                 shown, interval = _gist(report), settings.exporter.refresh_interval
                 if not as_json and terminal.console.is_terminal:
                     read_at, pace = rfc3339(report.snapshot.taken_at), format_duration(interval)
                     terminal.line((f"Read at {read_at}; again every {pace}. Ctrl-C ends.", "dim"))
                 clock.sleep(interval)
-                report, advisor = scan()
+                report, advisor = next(scans)
                 if not as_json and terminal.console.is_terminal:
                     terminal.console.clear()
                 elif _gist(report) == shown:
@@ -49,6 +41,19 @@ def run(settings: Settings, node: str | None, *, as_json: bool, watch: bool = Fa
     if report.unread:
         return Exit.UNREADABLE
     return Exit.TROUBLE if report.findings else Exit.OK
+
+
+def _scans(
+    reader: Reader, settings: Settings, node: str | None
+) -> Iterator[tuple[Report, Advisor]]:
+    """The node's name is checked once, so that deleting the Node does not end a watch."""
+    is_checked = False
+    while True:
+        report = reader.refresh()
+        if node and not is_checked:
+            node, is_checked = node_in(report, node), not report.outage
+        advisor = advisor_for(report, settings, reader.kube)
+        yield (narrowed(report, node) if node else report), advisor
 
 
 def _gist(report: Report) -> object:

@@ -134,7 +134,8 @@ def stranded(case: Case) -> Advice:
     machine = case.machine(vm)
     save = look(f"{machine.on_host}, see what this VM is:", machine.qm("pending"))
     text = (
-        "If this VM and a node both write to the disk, it is corrupted. Removing it keeps the data."
+        f"The disk is in {vm}, which is no node. If that VM and a node both write to it, it is "
+        "corrupted. Removing it keeps the data."
     )
     if machine.is_stopped:
         note = "The VM is stopped, so nothing has the disk mounted. Remove it:"

@@ -177,13 +177,16 @@ class Machine(Struct, frozen=True):
         return f"{self.qm('wait', '--timeout', '1')} && {delete}"
 
     def drop_leak(self, *slots: Slot) -> Step:
-        """`drive_del` takes no digest and would pull a live disk, so each line looks first."""
+        """`drive_del` takes no digest and would pull a live disk, so each line looks first.
+
+        The first `qm status` stops it on the wrong host, where the second would find no disk.
+        """
         monitor = ["pvesh", "create", f"/nodes/{self.host}/qemu/{self.vmid}/monitor", "--command"]
         return do(
             f"{self.on_host}, drop the leaked block node. The line does nothing if QEMU has a "
             "disk in the slot by then:",
             *(
-                f"{self.qm('status', '--verbose')} | grep -w {slot} || "
+                f"{self.qm('status')} && ! {self.qm('status', '--verbose')} | grep -w {slot} && "
                 + shlex.join([*monitor, f"drive_del drive-{slot}"])
                 for slot in slots
             ),

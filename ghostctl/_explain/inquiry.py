@@ -88,7 +88,10 @@ class Inquiry:
 
     def _examine(self, nodes: set[str]) -> Report:
         report = self._reader.examine(nodes)
-        return self._reader.refresh() if _may_hide_a_storm(report, nodes) else report
+        # Only the other VMs can tell where a deleted Node's disks are.
+        has_lost_one = not nodes <= _cluster(report).nodes.keys()
+        is_enough = not has_lost_one and not _may_hide_a_storm(report, nodes)
+        return report if is_enough else self._reader.refresh()
 
     def _advisor(self, report: Report) -> Advisor:
         return advisor_for(report, self._settings, self._kube)

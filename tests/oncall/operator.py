@@ -72,19 +72,20 @@ class Operator:
         self.typed.append(line)
         lexer = shlex.shlex(line, posix=True, punctuation_chars="&|>")
         lexer.whitespace_split = True
-        commands, joints = [[]], ["&&"]
+        commands = [[]]
         for word in lexer:
-            if word in ("&&", "||"):
+            if word == "&&":
                 commands.append([])
-                joints.append(word)
             else:
                 commands[-1].append(word)
-        succeeded = True
-        for joint, (program, *words) in zip(joints, commands, strict=True):
-            if succeeded == (joint == "&&"):
-                succeeded = getattr(self, f"_{program}_line")(*words) is not False
-                self._settle()
-        return succeeded
+        for words in commands:
+            is_negated = words[0] == "!"
+            program, *arguments = words[is_negated:]
+            succeeded = getattr(self, f"_{program}_line")(*arguments) is not False
+            self._settle()
+            if succeeded == is_negated:
+                return False
+        return True
 
     def _ghostctl_line(self, *words):
         result = self._ghostctl(*words)
@@ -130,7 +131,7 @@ class Operator:
     def _qm_line(self, verb, vmid, *words):
         vm = self._vm(vmid)
         match verb, list(words):
-            case ("pending", []) | ("status", ["--verbose"]):
+            case ("pending" | "status", []) | ("status", ["--verbose"]):
                 pass
             case "status", ["--verbose", "|", "grep", "-w", slot]:
                 return slot in vm.devices

@@ -237,7 +237,7 @@ def test_a_leak_is_cured_with_no_restart_and_its_line_is_harmless_later(lab, ope
     assert operator.follow("worker-1") is None
     assert operator.typed == lines
     disk = world.attach("worker-1")
-    assert [operator.run(line) for line in lines] == [True, False]
+    assert [operator.run(line) for line in lines] == [False, False]
     assert (disk.slot, disk.vm.devices[disk.slot].mounted) == ("scsi3", True)
 
 
