@@ -1,5 +1,6 @@
 """What a detach can leave behind, and any process sees to: fences, exposed slots, open attempts."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
@@ -22,12 +23,12 @@ from remediator._remembering.lease import LEASE_SECONDS
 def standing(report: Report, records: Records, _: Policy, now: float) -> Iterator[Scope]:
     yield from (exposure.disk.scope for exposure in records.journal.exposures)
     if isinstance(cluster := report.snapshot.cluster, Cluster):
-        yield from (Scope(k8s_node=f.node) for f in cluster.fences if f.expires_at <= now)
+        yield from (Scope(k8s_node=f.node) for f in cluster.fences if _is_over(f, records, now))
 
 
 def tidy(tools: Tools, look: Look, records: Records) -> None:
     """What fails here is tried again at the next look."""
-    _sweep(tools, look)
+    _sweep(tools, look, records)
     review_exposures(tools, look.report, records.journal.exposures, look.vms)
     with suppress(ApiError):
         _remember_writes(tools, list(look.cases.values()))
@@ -35,20 +36,33 @@ def tidy(tools: Tools, look: Look, records: Records) -> None:
             close_abandoned(tools, older_than=2 * LEASE_SECONDS)
 
 
-def _sweep(tools: Tools, look: Look) -> None:
+def _is_over(fence: Fence, records: Records, now: float) -> bool:
+    """It has expired, or Proxmox has answered its PUT with an error."""
+    its = fence.node, str(fence.volume), fence.expires_at
+    failed = (a for a in records.ledger.attempts if a.outcome is Outcome.FAILED)
+    return fence.expires_at <= now or any(
+        (a.disk.k8s_node, a.disk.volume, math.ceil(a.lands_by)) == its for a in failed
+    )
+
+
+def _sweep(tools: Tools, look: Look, records: Records) -> None:
     report = look.report
     if not isinstance(cluster := report.snapshot.cluster, Cluster):
         return
     vms = {vm.node.name: vm for vm in report.vms}
     unread = {blind.node for blind in report.blind}
 
-    def no_put_can_land(fence: Fence) -> bool:
+    now = tools.clock.now()
+
+    def nothing_can_land(fence: Fence) -> bool:
         """Stalled workers keep a PUT for as long as they are stalled. A status needs them too."""
+        if not _is_over(fence, records, now):
+            return False
         if (vm := vms.get(fence.node)) is None:
             return fence.node not in unread and not report.source_failures
         return vm.vm.id in look.vms and tools.has_drained(vm)
 
-    tools.fences.sweep(cluster.fences, tools.clock.now(), no_put_can_land)
+    tools.fences.sweep(cluster.fences, now, nothing_can_land)
 
 
 def _remember_writes(tools: Tools, cases: Sequence[AnyCase | Unknown]) -> None:

@@ -158,8 +158,9 @@ def detach(turn: Turn, case: Case) -> Attempt:
     ended = replace(attempt, outcome=outcome, detail=detail, counts_until=counts_until)
     tools.store.insist(lambda records: _with(ended, tools, records))
     tools.announcer.finished(ended)
-    # After `unknown` the PUT may yet land, so the fence stays even if the disk is gone.
-    if outcome is not Outcome.UNKNOWN:
+    # After `unknown` the PUT may yet land, and a silent QEMU may yet carry out its unplug.
+    is_in_qemu_s_queue = outcome is Outcome.FAILED and unplug.qemu_holds_it is None
+    if outcome is not Outcome.UNKNOWN and not is_in_qemu_s_queue:
         _lift(tools, fences)
     return ended
 

@@ -90,15 +90,12 @@ class Fences:
         self._overdue -= {fence.uid, fence.token}
 
     def sweep(
-        self,
-        standing: Iterable[Fence],
-        now: float,
-        may_expire: Callable[[Fence], bool] = lambda _: True,
+        self, standing: Iterable[Fence], now: float, is_due: Callable[[Fence], bool] | None = None
     ) -> None:
-        """Lift those that expired, and our own that we failed to lift before."""
+        """Lift those that are due, by default the expired, and our own that we failed to lift."""
         for fence in standing:
             is_overdue = not self._overdue.isdisjoint((fence.uid, fence.token))
-            if is_overdue or (fence.expires_at <= now and may_expire(fence)):
+            if is_overdue or (is_due(fence) if is_due else fence.expires_at <= now):
                 log.info("lifting a leftover fence", fence=fence.name, k8s_node=fence.node)
                 self.lift(fence)
 

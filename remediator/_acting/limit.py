@@ -80,11 +80,6 @@ def unconfirmed(case: Matter) -> str | None:
     return guards.unconfirmed(case) if case.policy.carries_out(NAME) else None
 
 
-def dry_run(case: Matter) -> str | None:
-    """A service in dry run restores. `ghostctl` without --apply writes nothing at all."""
-    return guards.dry_run(case) if case.policy.read_only else None
-
-
 LOWER_GUARDS = (
     guards.storm,
     guards.paused,
@@ -99,7 +94,13 @@ LOWER_GUARDS = (
     guards.dry_run,
 )
 # This only takes back what we did, so neither a pause nor the cap holds it.
-RAISE_GUARDS = (guards.unverified_vm, guards.not_permitted, guards.backoff, unconfirmed, dry_run)
+RAISE_GUARDS = (
+    guards.unverified_vm,
+    guards.not_permitted,
+    guards.backoff,
+    unconfirmed,
+    guards.only_shown,
+)
 
 
 def adjust(turn: Turn, case: Matter) -> Result:

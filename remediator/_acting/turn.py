@@ -57,13 +57,15 @@ class Tools:
         """For what has already happened."""
         self.store.insist(lambda records: _with(records, [act], self.clock.now()))
 
+    def note_silence(self, vm: VmId) -> None:
+        self.silent_at[vm] = self.clock.uptime()
+
     def has_drained(self, vm: NodeVm) -> bool:
-        """Whether the VM's host has just answered a status, and has had time for its backlog."""
-        now = self.clock.uptime()
-        if not isinstance(vm.status, VmStatus):
-            self.silent_at[vm.vm.id] = now
+        """Whether its host and its QEMU have just answered, and have had time for their backlog."""
+        if not isinstance(vm.status, VmStatus) or vm.qemu_responsive is False:
+            self.note_silence(vm.vm.id)
             return False
-        return now - self.silent_at.get(vm.vm.id, float("-inf")) >= WRITE_TIMEOUT
+        return self.clock.uptime() - self.silent_at.get(vm.vm.id, float("-inf")) >= WRITE_TIMEOUT
 
 
 class Turn:

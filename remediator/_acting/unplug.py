@@ -6,6 +6,7 @@ entry has been put back or is seen to be gone.
 """
 
 from collections.abc import Iterable, Set
+from functools import cached_property
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -24,6 +25,11 @@ from remediator._deciding import needs
 from remediator._deciding.case import Case, Hold
 
 _PUT_BACK_TRIES = 3
+_IN_QEMU = {
+    True: "QEMU still holds a disk in the slot",
+    False: "QEMU has dropped the disk, so the slot may be damaged",
+    None: "QEMU does not say whether it holds the disk",
+}
 
 
 class Removal(Struct, frozen=True):
@@ -38,28 +44,40 @@ class Unplug:
     def __init__(self, turn: Turn, attempt: str, disk: Disk, vm: NodeVm, entry: Entry) -> None:
         self._turn, self._vm, self._entry = turn, vm, entry
         self._exposure = Exposure(attempt, disk, turn.tools.clock.now(), turn.lands_by)
-        self._was_plain = not (entry.pending_add or entry.pending_delete)
         self._proxmox = turn.tools.proxmox(vm.vm.id)
 
     def record(self, records: Records) -> Records:
-        if not self._was_plain:
+        if self._entry.pending_add:
             return records
         return replace(records, journal=records.journal.with_exposure(self._exposure))
 
     def run(self) -> tuple[Outcome, str]:
+        is_current = not self._entry.pending_add
         # Asked now, since every moment between a failure and its revert is the driver's chance.
-        refusal = self._may_not_revert() if self._was_plain else None
+        refusal = self._may_not_revert() if is_current else None
         if obstacle := self._turn.obstacle():
             removal = Removal(Outcome.REJECTED, obstacle, self._vm.config)
         else:
             removal = delete(self._proxmox, self._vm, self._entry)
+        is_as_found = removal.outcome is Outcome.REJECTED
         if removal.outcome is Outcome.FAILED:
-            if self._was_plain:
+            # What the driver had hidden becomes ours to put back once we may have damaged it.
+            is_as_found = self._entry.pending_delete and self.qemu_holds_it is True
+            if is_current and not is_as_found:
                 removal = self._put_back(removal, refusal)
-            removal = replace(removal, detail=f"{removal.detail}; {self._what_qemu_holds()}")
-        if self._was_plain:
-            self._settle(removal)
+            removal = replace(removal, detail=f"{removal.detail}; {_IN_QEMU[self.qemu_holds_it]}")
+        if is_current:
+            self._settle(removal, is_as_found)
         return removal.outcome, removal.detail
+
+    @cached_property
+    def qemu_holds_it(self) -> bool | None:
+        """After the delete. None if QEMU does not say: the unplug may still be in its queue."""
+        status = or_unknown(self._proxmox.status, self._vm.vm)
+        if isinstance(status, Unknown) or status.writes is None:
+            self._turn.tools.note_silence(self._vm.vm.id)
+            return None
+        return self._entry.slot in status.writes
 
     def _may_not_revert(self) -> str | None:
         volume, tools = self._entry.drive.volume, self._turn.tools
@@ -87,17 +105,9 @@ class Unplug:
             note = "; its entry was put back" if has_reverted else ""
         return Removal(removal.outcome, removal.detail + note, config)
 
-    def _what_qemu_holds(self) -> str:
-        status = or_unknown(self._proxmox.status, self._vm.vm)
-        if isinstance(status, Unknown) or status.writes is None:
-            return "QEMU does not say whether it holds the disk"
-        if self._entry.slot in status.writes:
-            return "QEMU still holds a disk in the slot"
-        return "QEMU has dropped the disk, so the slot may be damaged"
-
-    def _settle(self, removal: Removal) -> None:
+    def _settle(self, removal: Removal, is_as_found: bool) -> None:
         tools, config = self._turn.tools, removal.config
-        is_exposed = removal.outcome is not Outcome.REJECTED and (
+        is_exposed = not is_as_found and (
             isinstance(config, Unknown) or is_hidden(config, self._exposure.disk)
         )
         may_land = removal.outcome is Outcome.UNKNOWN

@@ -23,6 +23,7 @@ from remediator._deciding.case import Hold as Hold
 from remediator._deciding.case import Reason as Reason
 
 T = TypeVar("T")
+G = TypeVar("G", bound=Callable[..., str | None])
 
 
 def first_hold(guards: Iterable[Callable[[T], str | None]], case: T | Unknown) -> Hold | None:
@@ -34,10 +35,14 @@ def first_hold(guards: Iterable[Callable[[T], str | None]], case: T | Unknown) -
     return None
 
 
-def waits(guard: Callable[[T], str | None]) -> Callable[[T], str | None]:
-    """For a guard that time alone ends. It holds as `unconfirmed`."""
-    guard.__name__ = Reason.UNCONFIRMED.value
-    return guard
+def named(reason: Reason) -> Callable[[G], G]:
+    """For a guard whose reason is another's name already."""
+
+    def name(guard: G) -> G:
+        guard.__name__ = reason.value
+        return guard
+
+    return name
 
 
 def storm(case: AnyCase) -> str | None:
@@ -152,6 +157,12 @@ def budget(case: AnyCase) -> str | None:
 def dry_run(case: AnyCase) -> str | None:
     """Last, so that it tells what would really have happened."""
     return f"it would be {case.aim}, but this is a dry run" if case.policy.is_dry_run else None
+
+
+@named(Reason.DRY_RUN)
+def only_shown(case: AnyCase) -> str | None:
+    """A service in dry run takes back what we left. `ghostctl` without --apply writes nothing."""
+    return dry_run(case) if case.policy.read_only else None
 
 
 def has_budget(case: AnyCase, action: str) -> bool:

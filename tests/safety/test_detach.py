@@ -281,3 +281,26 @@ def test_a_sweep_cannot_touch_the_real_attachment_that_replaced_the_fence(lab, g
     lab.remediator().look()
     assert hook.hits == 1
     assert lab.world.attachment(ghost.node, ghost.volume)["metadata"]["finalizers"]
+
+
+def test_the_fence_stays_while_a_silent_qemu_may_yet_carry_out_the_unplug(lab, ghost):
+    lab.grant("revert")
+    ghost.vm.unplug_fault = "timeout-during"
+    replica = lab.remediator(confirm_after=0).alert().run(MINUTE)
+    pod_returns(lab, ghost)
+    assert (replica.outcomes, len(lab.world.fences())) == ({"failed": 1}, 1)
+    ghost.vm.qemu_resumes()
+    replica.run(MINUTE)
+    assert (lab.world.fences(), lab.world.mishaps()) == ([], [])
+
+
+@pytest.mark.parametrize(("fault", "is_put_back"), [("timeout", False), ("busy", True)])
+def test_a_hidden_ghost_is_put_back_only_if_our_delete_may_have_damaged_its_slot(
+    lab, fault, is_put_back
+):
+    ghost = lab.load("healthy").leave_ghost("worker-1", "hidden")
+    lab.grant("revert")
+    ghost.vm.unplug_fault = fault
+    replica = lab.remediator(confirm_after=0).alert().run(0)
+    assert (ghost.slot not in ghost.vm.deletes) == is_put_back
+    assert replica.scrape().select("slot_exposed") == []

@@ -266,3 +266,19 @@ def test_ghostctl_does_it_all_in_one_run(lab, world, command):
     lab.sim.after(lambda *_: world.settle(), **STATUS)
     run = command("reconcile", "--action", "reattach", "--apply")
     assert (run.status, run.says("1 done"), has_its_disk(disk)) == (0, True, True)
+
+
+@pytest.mark.parametrize("rules", [{"actions": ["reattach"]}, {"dry_run": True}])
+def test_an_attachment_that_we_cleared_is_given_back_however_late(lab, world, command, rules):
+    disk = world.strand_pod("worker-1", "pending")
+    until_cleared(lab)
+    disk.vm.config["lock"] = "backup"
+    lab.clock.sleep(20 * MINUTE)
+    successor = work(lab, lab.remediator(**rules), 20)
+    assert outcomes(successor, "reattach") == {"failed": 1}
+    del disk.vm.config["lock"]
+    assert held(work(lab, successor, 20), "reattach") == {"backoff"}
+    lab.clock.sleep(5 * MINUTE)
+    assert command("reconcile", "--action", "reattach").says("dry_run")
+    work(lab, successor, 0)
+    assert "attachmentMetadata" in world.attachment(disk.node, disk.volume)["status"]

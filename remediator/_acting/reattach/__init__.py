@@ -6,11 +6,15 @@ evicts, which cures nothing. An attempt takes several turns, and any process may
     clear -> settle -> remove -> hand_back -> attach      (with no entry, the last two alone)
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from csi_ghost._records.journal import Act
+from csi_ghost._records.records import Records
+from csi_ghost._records.scope import Scope
 from csi_ghost.findings import Finding, Kind
+from csi_ghost.kube.objects import Attachment, Cluster
 from csi_ghost.permissions import DETACH, action_rights
+from csi_ghost.report import Report
 from csi_ghost.volumes import VolumeId
 from remediator._acting.reattach import guards, steps
 from remediator._acting.reattach.state import ATTACHED_AGAIN, GIVEN_BACK, NAME, State, Step
@@ -18,13 +22,14 @@ from remediator._action import Action, Plan, Scene, Subject, plan
 from remediator._deciding import needs
 from remediator._deciding.case import Matter, Reason
 
-# After this long an attempt that is held gives the attachment back, and after twice that it ends.
+# After this long an attempt that is held gives the attachment back, and after twice that it pages.
 _PATIENCE = 5 * 60
 
 _START = plan(guards.START, steps.start, needs_qemu=True)
 _CLEAR = plan(guards.GO_ON, steps.clear)
 _REMOVE = plan((*guards.GO_ON, guards.settling), steps.remove)
 _HAND_BACK = plan(guards.HAND_BACK, steps.hand_back)
+_GIVE_BACK = plan(guards.GIVE_BACK, steps.hand_back)
 _CONCLUDE = plan((guards.attaching,), steps.conclude)
 _AWAIT = plan((guards.unanswered,), steps.conclude)
 
@@ -36,10 +41,19 @@ def _subjects(scene: Scene) -> Iterator[Subject]:
             wanted = [] if next_plan is _CONCLUDE else _needs(scene, act.disk.volume)
             aim = GIVEN_BACK if next_plan is _HAND_BACK else ATTACHED_AGAIN
             yield Subject(act.disk, next_plan, aim, act.why, None, act, True, wanted)
+    busy = {act.disk.volume for act in under_way}
+    for act in _left_cleared(scene.records, scene.vm.attachments):
+        if act.disk.volume not in busy:
+            busy.add(act.disk.volume)
+            why, wanted = (
+                "An earlier attempt left it with no metadata.",
+                _needs(scene, act.disk.volume),
+            )
+            yield Subject(act.disk, _GIVE_BACK, GIVEN_BACK, why, is_unasked=True, needs=wanted)
     if NAME not in scene.policy.settings.actions:
         return
     for finding in scene.of_kind(Kind.MISSING_DISK, Kind.HALF_ATTACHED, Kind.NOT_IN_QEMU):
-        if all(act.disk.volume != str(finding.volume) for act in under_way):
+        if str(finding.volume) not in busy:
             yield _subject(scene, finding)
 
 
@@ -76,5 +90,18 @@ def _needs(scene: Scene, volume: str) -> list[needs.Need]:
     return [*wanted, *(guards.no_pod_elsewhere(claim, vm.node.name) for claim in claims)]
 
 
+def _left_cleared(records: Records, attachments: Iterable[Attachment]) -> list[Act]:
+    """Attempts that ended before they could hand back. Until someone does, nothing can mount."""
+    bare = {va.uid for va in attachments if va.is_settled and not va.has_metadata}
+    return [act for act in records.journal.acts_of(NAME) if act.attachment_uid in bare]
+
+
+def _standing(report: Report, records: Records, *_: object) -> Iterator[Scope]:
+    if isinstance(cluster := report.snapshot.cluster, Cluster):
+        nodes = {act.disk.k8s_node for act in records.journal.acts_of(NAME)}
+        attachments = (va for node in nodes for va in cluster.attachments.get(node, ()))
+        yield from (act.disk.scope for act in _left_cleared(records, attachments))
+
+
 _ALERTS = frozenset({"CsiGhostMissingDisk", "CsiGhostHalfAttached", "CsiGhostNotInQemu"})
-ACTION = Action(NAME, _ALERTS, _subjects)
+ACTION = Action(NAME, _ALERTS, _subjects, _standing)

@@ -115,7 +115,7 @@ def already_tried(case: Matter) -> str | None:
     return None
 
 
-@guards.waits
+@guards.named(Reason.UNCONFIRMED)
 def settling(case: Matter) -> str | None:
     """A mount that began before the metadata went could still find the slot's next disk."""
     assert case.act is not None
@@ -124,14 +124,14 @@ def settling(case: Matter) -> str | None:
     return None
 
 
-@guards.waits
+@guards.named(Reason.UNCONFIRMED)
 def unanswered(case: Matter) -> str | None:
     """The same disk in the same slot gives the same digest, so a late delete could pull it."""
     assert case.act is not None
     return f"its delete went unanswered, and may land until {rfc3339(case.act.lands_by)}"
 
 
-@guards.waits
+@guards.named(Reason.UNCONFIRMED)
 def attaching(case: Matter) -> str | None:
     assert case.act is not None
     state, act = _state(case), case.act
@@ -159,6 +159,7 @@ _SAFE_TO_ATTACH = (
 )
 # This ends what we began, so a pause does not hold it: the pod can mount nothing until it is done.
 HAND_BACK = _SAFE_TO_ATTACH
+GIVE_BACK = (*HAND_BACK, guards.backoff, guards.only_shown)
 GO_ON = (
     guards.storm,
     guards.paused,

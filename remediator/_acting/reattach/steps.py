@@ -16,11 +16,8 @@ from remediator._deciding.case import Hold, Matter, Reason
 
 def start(turn: Turn, case: Matter) -> Result:
     case = turn.confirm(case)
-    state = State.of(case.vm, case.disk.volume)
-    assert state.attachment is not None
-    act = turn.draft(case, Step.CLEAR if state.entries else Step.HAND_BACK)
-    drive = state.entries[0].drive.text if state.entries else ""
-    return _patch(turn, case, replace(act, attachment_uid=state.attachment.uid, drive=drive))
+    has_entry = State.of(case.vm, case.disk.volume).entries
+    return _patch(turn, case, _new(turn, case, Step.CLEAR if has_entry else Step.HAND_BACK))
 
 
 def clear(turn: Turn, case: Matter) -> Result:
@@ -57,7 +54,8 @@ def remove(turn: Turn, case: Matter) -> Result:
 def hand_back(turn: Turn, case: Matter) -> Result:
     """The driver publishes again. If the entry is still there, that only restores the metadata."""
     case = turn.confirm(case)
-    return _patch(turn, case, _at(case, Step.HAND_BACK))
+    act = _at(case, Step.HAND_BACK) if case.act else _new(turn, case, Step.HAND_BACK, False)
+    return _patch(turn, case, act)
 
 
 def conclude(turn: Turn, case: Matter) -> Result:
@@ -78,6 +76,13 @@ def conclude(turn: Turn, case: Matter) -> Result:
     else:
         trouble = "it was not safe to hand the attachment back, so it has no metadata"
     return turn.finish(case, act, Ending.FAILED, "; ".join(filter(None, (trouble, act.detail))))
+
+
+def _new(turn: Turn, case: Matter, step: Step, is_capped: bool = True) -> Act:
+    state, act = State.of(case.vm, case.disk.volume), turn.draft(case, step, is_capped=is_capped)
+    assert state.attachment is not None
+    drive = state.entries[0].drive.text if state.entries else ""
+    return replace(act, attachment_uid=state.attachment.uid, drive=drive)
 
 
 def _at(case: Matter, step: Step) -> Act:
