@@ -153,29 +153,39 @@ def cards_of(report: Report) -> list[Card]:
     return sorted(cards.values(), key=lambda card: card.order)
 
 
-def search(cards: Sequence[Card], query: str) -> dict[str, set[str]]:
-    """The keys of the cards that match every word, each with those of its items that do.
+class Search:
+    """Keeps one report's names, which take far longer to gather than to search."""
 
-    A word that is something's whole name finds only that, so `worker-1` leaves out `worker-10`.
-    """
+    def __init__(self) -> None:
+        self._report: Report | None = None
+        self._names: list[tuple[str, str, dict[str, str]]] = []
 
+    def find(self, report: Report, query: str) -> dict[str, set[str]]:
+        """The keys of the cards that match every word, each with those of its items that do.
+
+        A word that is a whole name finds only that, so `worker-1` leaves out `worker-10`.
+        """
+        if report is not self._report:
+            self._report, self._names = report, list(map(_names, cards_of(report)))
+        texts = [text for _, own, items in self._names for text in (own, *items.values())]
+        words = []
+        for word in query.casefold().split():
+            whole = f"\n{word}\n"
+            words.append(whole if word.isdecimal() or any(whole in t for t in texts) else word)
+        found = {}
+        for key, own, items in self._names:
+            rest = [word for word in words if word not in own]
+            hits = items
+            for word in rest:
+                hits = {item: text for item, text in hits.items() if word in text}
+            if hits or not rest:
+                found[key] = set(hits) if rest else set()
+        return found
+
+
+def _names(card: Card) -> tuple[str, str, dict[str, str]]:
     def text(names: Iterator[str]) -> str:
         return "\n".join(("", *names, "")).casefold()
 
-    own = {card.key: text(card.names()) for card in cards}
-    inner = {
-        card.key: {item.key: text(item.names()) for item in card.items(with_empty=False)}
-        for card in cards
-    }
-    texts = [*own.values(), *(each for items in inner.values() for each in items.values())]
-    words = [
-        f"\n{word}\n" if word.isdecimal() or any(f"\n{word}\n" in each for each in texts) else word
-        for word in query.casefold().split()
-    ]
-    found = {}
-    for key, names in own.items():
-        rest = [word for word in words if word not in names]
-        hits = {item for item, each in inner[key].items() if all(word in each for word in rest)}
-        if hits or not rest:
-            found[key] = hits if rest else set()
-    return found
+    items = {item.key: text(item.names()) for item in card.items(with_empty=False)}
+    return card.key, text(card.names()), items

@@ -11,6 +11,7 @@ from csi_ghost.clock import Clock
 from csi_ghost.errors import Unknown, or_unknown
 from csi_ghost.kube._reader import KubeReader
 from csi_ghost.settings import Settings
+from exporter._cards import Search
 from exporter.page import View, render_page
 from exporter.refresher import Refresher
 
@@ -35,11 +36,14 @@ class Site:
         self._clock = clock
         self._records: Records | Unknown | None = Unknown("the ledger has not been read yet")
         self._refused_until = 0.0
+        self._search = Search()
         # One at a time, so that viewers cannot multiply the memory or starve the refresh.
         self._drawing = asyncio.Lock()
 
-    def read_records(self) -> None:
-        """The right to read them is optional, and a refusal should not fill the audit log."""
+    def catch_up(self) -> None:
+        """After a refresh: let go of the last report, and read the remediator's records."""
+        self._search = Search()
+        # The right to read them is optional, and a refusal should not fill the audit log.
         if self._clock.uptime() >= self._refused_until:
             records = self._records = or_unknown(read_records, self._kube)
             if isinstance(records, Unknown) and records.status == 403:
@@ -58,6 +62,7 @@ class Site:
                 View.of(request.query),
                 self._records,
                 self._settings,
+                self._search,
             )
         return _reply(page, "text/html")
 

@@ -36,7 +36,7 @@ class Exporter:
     def step(self) -> float:
         """Returns the seconds until the next one is due."""
         pause = self.refresher.refresh()
-        self._site.read_records()
+        self._site.catch_up()
         return self.refresher.spend(pause)
 
     def routes(self) -> list[web.RouteDef]:

@@ -26,7 +26,7 @@ from csi_ghost.report import Report
 from csi_ghost.settings import Settings
 from csi_ghost.slotmap import Use, slot_maps
 from csi_ghost.text import counted, printable
-from exporter._cards import Card, Item, cards_of, search
+from exporter._cards import Card, Item, Search, cards_of
 
 CARDS_PER_PAGE = 40
 _LONGEST_QUERY = 300
@@ -74,13 +74,15 @@ def render_page(
     view: View | None = None,
     records: Records | Unknown | None = None,
     settings: Settings | None = None,
+    search: Search | None = None,
 ) -> str:
     """`age` is the time since the report was made."""
-    view, settings = view or View(), settings or Settings()
+    view, settings, search = view or View(), settings or Settings(), search or Search()
     now = report.snapshot.taken_at + (age or 0)
     known = records if isinstance(records, Records) else Records()
     cards = cards_of(report)
-    hits = search(cards, view.q) if view.q else {card.key: set() for card in cards}
+    query = view.q
+    hits = search.find(report, query) if query else {card.key: set() for card in cards}
     cards = [card for card in cards if card.key in hits]
     pages = max(ceil(len(cards) / CARDS_PER_PAGE), 1)
     page = min(max(view.page or _page_of(cards, view.open), 1), pages)
@@ -98,7 +100,7 @@ def render_page(
     holds, history = known.holds(), known.history()[::-1]
 
     def in_view(rows: Sequence[R]) -> Sequence[R]:
-        return [row for row in rows if _is_found(row.disk, hits, view.q)] if view.q else rows
+        return [row for row in rows if _is_found(row.disk, hits, query)] if query else rows
 
     return _TEMPLATES.get_template("status.html").render(
         report=report,
