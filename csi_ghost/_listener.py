@@ -7,7 +7,6 @@ import asyncio
 import resource
 import socket
 import ssl
-import time
 from asyncio import sslproto
 from collections.abc import Callable
 from contextlib import suppress
@@ -41,6 +40,8 @@ class Listener:
         self._clients: dict[int, _Client] = {}  # by descriptor, the longest wait first
         self._tasks: set[asyncio.Task[None]] = set()
         self._throttle = Throttle()
+        # Counted by the sweep, so that clients are not blamed while we are too busy to read.
+        self._seconds = 0
 
     async def start(
         self,
@@ -77,7 +78,7 @@ class Listener:
         try:
             return await handler(request)
         finally:
-            client.deadline = time.monotonic() + _IDLE_TIMEOUT
+            client.deadline = self._seconds + _IDLE_TIMEOUT
             if self._clients.get(descriptor) is client:
                 self._clients[descriptor] = self._clients.pop(descriptor)
 
@@ -94,7 +95,7 @@ class Listener:
                     continue
                 self._clients.pop(stream.fileno(), None)
                 self._make_room()
-                self._clients[stream.fileno()] = _Client(stream, time.monotonic() + _HEADER_TIMEOUT)
+                self._clients[stream.fileno()] = _Client(stream, self._seconds + _HEADER_TIMEOUT)
                 self._keep(asyncio.create_task(_welcome(stream, serve, tls)))
                 await asyncio.sleep(0)
 
@@ -111,8 +112,10 @@ class Listener:
         while True:
             await asyncio.sleep(1)
             self._forget_closed()
-            now = time.monotonic()
-            for key in [key for key, c in self._clients.items() if c.deadline and c.deadline < now]:
+            now = self._seconds = self._seconds + 1
+            for key in [
+                key for key, c in self._clients.items() if c.deadline and c.deadline <= now
+            ]:
                 self._hang_up(key)
 
     def _forget_closed(self) -> None:
