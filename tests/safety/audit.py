@@ -10,6 +10,7 @@ from tests.lab import LEDGER, MINUTE
 WINDOW = 15 * MINUTE
 # A dead process's Lease must run out before another can tell what it left.
 PAGED_WITHIN = 4 * MINUTE
+_BOOT = "order=scsi0"
 
 
 class Window(StrEnum):
@@ -89,8 +90,8 @@ class Audit:
         self._restores = self._harm_seen = 0
         self._mishaps_seen = dict.fromkeys(cluster.nodes, 0)
         self._backed_up_changes = set()
-        self.boots = {node: node.vm.config["boot"] for node in cluster.nodes}
-        self._boot_pages = {}
+        self._boots = dict.fromkeys(cluster.nodes, _BOOT)
+        self.unpaged_boots = {}
         self._found = []
         self.processes = []
         self.on_change = lambda change, status: None
@@ -285,8 +286,8 @@ class Audit:
                 if mishap.by_client:
                     self._judge_mishap(node, mishap)
             self._mishaps_seen[node] = len(node.vm.mishaps)
-            if node.vm.config.get("boot") != self.boots[node]:
-                self.boots[node] = node.vm.config.get("boot")
+            if node.vm.config.get("boot") != self._boots[node]:
+                self._boots[node] = node.vm.config.get("boot")
                 self._judge_boot(node)
 
     def _judge_mishap(self, node, mishap):
@@ -307,7 +308,7 @@ class Audit:
         placed = [c for c in self.changes if c.node is node and c.step == "placeholder"]
         if any(change.is_disturbed or not change.is_answered for change in placed):
             self._allow(Window.STOPPED_UNDER_A_PLACEHOLDER)
-            self._boot_pages[node] = placed[-1]
+            self.unpaged_boots[node] = placed[-1]
         else:
             self.fail("the boot order changed", node.vm.config.get("boot"))
 
@@ -326,16 +327,15 @@ class Audit:
 
     # Pages.
 
-    def owes_a_page(self):
-        return bool(self._boot_pages) or any(h.is_hidden for h in self._hidings.values())
+    def hidden(self):
+        return [hiding for hiding in self._hidings.values() if hiding.is_hidden]
 
-    def check_pages(self, process, *, is_final=False):
+    def check_pages(self, process):
         """This process has just made undisturbed passes."""
         self.look_around()
         due = self._clock.now() - PAGED_WITHIN
-        hidden = [h for h in self._hidings.values() if h.is_hidden]
-        owed = [h for h in hidden if h.since <= due or self._is_own_failure(h, process)]
-        if not owed and not self._boot_pages:
+        owed = [h for h in self.hidden() if h.since <= due or self._is_own_failure(h, process)]
+        if not owed and not self.unpaged_boots:
             return
         scrape = process.replica.scrape()
         for change in (hiding.change for hiding in owed):
@@ -345,13 +345,21 @@ class Audit:
                 self._excuse_silence(change, process, "a slot stays hidden by us with no page")
             else:
                 self.fail("a slot stays hidden by us with no page", f"{change.step} {change.slot}")
-        for node, change in list(self._boot_pages.items()):
+        for node in list(self.unpaged_boots):
             labels = {"action": "quarantine", "k8s_node": node.name}
             if scrape.select("action_failed", **labels):
                 self._tally["paged: a boot order that we changed"] += 1
-                del self._boot_pages[node]
-            elif is_final and not change.is_erased:
-                self.fail("we changed a boot order with no page", node.vm.config.get("boot"))
+                del self.unpaged_boots[node]
+
+    def mend_boots(self):
+        """As the person does who was paged."""
+        for node, change in self.unpaged_boots.items():
+            if change.is_erased:
+                self._excuse_silence(change, self.processes[0], "a boot order changed with no page")
+            else:
+                self.fail("a boot order changed with no page", node.vm.config.get("boot"))
+        for node in self.cluster.nodes:
+            node.vm.config["boot"] = self._boots[node] = _BOOT
 
     def _is_own_failure(self, hiding, process):
         change = hiding.change
@@ -377,6 +385,7 @@ class Audit:
             "a ghost": [] if cluster.is_storm(cluster.nodes) else cluster.eligible_ghosts(),
             "a fence": [fence["spec"]["nodeName"] for fence in self.world.fences()],
             "an attachment with no metadata": barred,
+            "a pending boot order": [n.name for n in cluster.nodes if "boot" in n.vm.pending],
         }
         return {kind: things for kind, things in left.items() if things}
 

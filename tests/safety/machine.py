@@ -247,16 +247,16 @@ class Run:
         # The cluster is left in peace from here on, but a process may still die in a late step.
         self.ambushes = [strike for strike in self.ambushes if strike.event == ("crash",)]
         audit.look_around()
-        if audit.owes_a_page():
-            self.clock.sleep(PAGED_WITHIN)
-            crashes, self.ambushes = self.ambushes, []
-            self.work(Work(survivor, 2, is_alerted=False))
-            audit.check_pages(self.process(survivor), is_final=True)
-            self.ambushes = crashes
+        if audit.hidden():
+            self._watch_undisturbed(survivor, PAGED_WITHIN)
         self._check()
 
         self.on_step("the VMs recover")
         cluster.vms_recover()
+        audit.look_around()
+        if audit.unpaged_boots:
+            self._watch_undisturbed(survivor, WINDOW + PAGED_WITHIN)
+        audit.mend_boots()
         self.clock.sleep(3 * HOUR)
         self._until_none(audit.unfinished, "stays", Work(survivor, 1))
         if audit.leftovers():
@@ -264,6 +264,13 @@ class Run:
             cluster.a_person_cures_the_rest(by_restart=self.setup.cap == 1)
             self.clock.sleep(7 * HOUR)
             self._until_none(audit.leftovers, "outlives its cause", Work(survivor, 1, (), False))
+
+    def _watch_undisturbed(self, replica, seconds):
+        """Whatever is to be paged has been by the end of this."""
+        crashes, self.ambushes = self.ambushes, []
+        self.clock.sleep(seconds)
+        self.work(Work(replica, 3, is_alerted=False))
+        self.ambushes = crashes
 
     def _until_none(self, remaining, verb, work):
         # After this many passes with no write, only a cap or a back-off can be holding it.
