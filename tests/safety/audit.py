@@ -23,6 +23,7 @@ class Window(StrEnum):
     RESTORED_UNDER_A_WRITE = "etcd was restored between our last read and our write's effect"
     RESTORED_UNSEEN = "etcd was restored, and the process had never seen what was lost"
     POD_STARTED = "a pod started between our last read of it and the patch of its attachment"
+    DIGEST_RECURS = "a missing disk was plugged in again, same digest, before our delete landed"
     STOPPED_UNDER_A_PLACEHOLDER = "a VM stopped between our last read and the revert of `boot`"
 
 
@@ -40,6 +41,7 @@ class Process:
     ledger: object = None  # as it last saw it
     restores_seen: int = 0  # at its last consistent list of attachments
     running: set = field(default_factory=set)  # at its last consistent list of pods
+    plugged: set = field(default_factory=set)  # slots, at its last status of each VM
     attempts_seen: set = field(default_factory=set)
     in_storm_until: float = 0
 
@@ -55,6 +57,8 @@ class Change:
     time: float
     restores_seen: int
     volume: object = None
+    plugged: frozenset = frozenset()
+    action: str = ""  # if it counts against that action's cap
     is_answered: bool = False
     is_open: bool = True  # its pass has not ended
     is_disturbed: bool = False  # something struck between it and the end of its pass
@@ -72,9 +76,9 @@ class Hiding:
     was_ended_by_us: bool = False
 
 
+# A reattach counts at its first patch, whichever that is.
 CAPPED = {
     "detach": "detach",
-    "ask again": "reattach",
     "placeholder": "quarantine",
     "quarantine by revert": "quarantine",
     "release": "quarantine",
@@ -119,8 +123,11 @@ class Audit:
         elif is_consistent and not is_probe and path.endswith("/pods"):
             pairs = ((node, volume) for node in self.cluster.nodes for volume in node.pods)
             facts["running"] = {p for p in pairs if "Running" in self.cluster.phases(*p)}
+        nodes = [n for n in self.cluster.nodes if path.endswith(f"/{n.vm.vmid}/status/current")]
+        plugged = {(node, slot) for node in nodes for slot in node.vm.devices}
 
         def tell(process):
+            process.plugged = {pair for pair in process.plugged if pair[0] not in nodes} | plugged
             vars(process).update(facts)
             process.attempts_seen.update(attempts)
 
@@ -160,7 +167,11 @@ class Audit:
             step = "lower" if is_lower else "raise"
         else:
             return None
-        return Change(step, process, node, slot, request.time, process.restores_seen, volume)
+        known = process.restores_seen, volume, frozenset(process.plugged)
+        action = CAPPED.get(step, "")
+        if step in ("bar mount", "ask again") and volume not in self._reattached:
+            action = "reattach"
+        return Change(step, process, node, slot, request.time, *known, action)
 
     def _name_put(self, node, params):
         vm = node.vm
@@ -180,6 +191,10 @@ class Audit:
         asked = [c for c in self.changes if c.step == "bar mount" and c.volume is volume]
         is_stranded = volume in self.cluster.attachments(node) or (asked and not self._fenced(node))
         return "clear entry" if is_stranded else "detach", slot, volume
+
+    @property
+    def _reattached(self):
+        return {change.volume for change in self.changes if change.action == "reattach"}
 
     def _fenced(self, node):
         return any(fence["spec"]["nodeName"] == node.name for fence in self.world.fences())
@@ -220,6 +235,8 @@ class Audit:
         if change.step in ("bar mount", "ask again"):
             return None if (node, volume) in change.by.running else Window.POD_STARTED
         device = node.vm.devices.get(slot)
+        if change.step == "clear entry" and device:
+            return None if (node, slot) in change.plugged else Window.DIGEST_RECURS
         if change.step != "detach" or not (volume and device and device.mounted):
             return None
         signs = (
@@ -241,9 +258,9 @@ class Audit:
         change.by.attempts_seen.add(change)
         if self._setup.actions == ("detach",) and change.step not in ("detach", "put back"):
             self.fail("an action that is not listed wrote", change.step)
-        if action := CAPPED.get(change.step):
+        if action := change.action:
             recent = [c for c in self.changes if change.time - c.time < WINDOW]
-            counted = [c for c in recent if CAPPED.get(c.step) == action]
+            counted = [c for c in recent if c.action == action]
             known = [c for c in counted if not c.is_erased or c in change.by.attempts_seen]
             if len(counted) > self._setup.cap:
                 if change.restores_seen != self._restores:

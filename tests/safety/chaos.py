@@ -77,7 +77,14 @@ CLUSTER_EVENTS = (
     *[("time_passes", (3, 12, 100, 400, 400, 1000, 1000))] * 4,
 )
 # What springs a trap that a step of ours may have set.
-AFTERMATH = (*RACES, ("new_pod", _NODE), ("guest_wakes", _NODE), ("qemu_resumes", _NODE))
+AFTERMATH = (
+    *RACES,
+    ("new_pod", _NODE),
+    ("guest_wakes", _NODE),
+    ("qemu_resumes", _NODE),
+    ("root_frees_leaks", _NODE),
+    ("vm_power", _NODE, ("cycle",)),
+)
 PROCESS_EVENTS = (("crash",), ("crash",), ("api_error", (429, 500, 503, 596, "html", "drop")))
 RIVALRY = (("other_replica_works",),)
 # None of these is an excuse for leaving a write half done.

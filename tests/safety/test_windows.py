@@ -1,0 +1,49 @@
+"""Each window that the state machine allows is real: here is a sequence that falls into it."""
+
+from collections import Counter
+
+import pytest
+
+from tests.safety.audit import Window
+from tests.safety.chaos import Sequence, Setup, Strike, Work
+from tests.safety.machine import open_rig
+
+NODE = "worker-1"
+STALL, NEW_POD = ("unplugs", NODE, "timeout"), ("new_pod", NODE)
+LATE, RESTORE = ("next_put_is_late", NODE, "queued"), ("etcd_is_restored", False)
+PASS, PASSES = Work(0, 1), Work(0, 3)
+
+
+def case(disks, *steps, ambush=None, **setup):
+    ambushes = (Strike(*ambush[:2], 1, ambush[2]),) if ambush else ()
+    placed = tuple((NODE, state) for state in disks.split(", ") if state)
+    return Sequence(Setup(placed, ambushes=ambushes, **setup), steps)
+
+
+CASES = {
+    Window.NO_RIGHT_TO_REVERT: case("plain", STALL, PASS, NEW_POD, rights=()),
+    Window.NO_ANSWER: case("plain", STALL, PASS, NEW_POD, ambush=("after", "detach", ("crash",))),
+    Window.BEFORE_THE_REVERT: case("plain", STALL, PASS, ambush=("after", "detach", NEW_POD)),
+    Window.FORGOTTEN: case("", PASS, NEW_POD, RESTORE, Work(1, 1), rights=()),
+    Window.RESTORED_UNDER_A_WRITE: case(
+        "plain", LATE, PASS, RESTORE, ("pods_return_for_all_ghosts",)
+    ),
+    Window.RESTORED_UNSEEN: case("plain, plain", PASS, RESTORE, Work(1, 1), cap=1),
+    Window.POD_STARTED: case(
+        "absent", PASS, ambush=("before", "ask again", ("missing_disks_arrive",))
+    ),
+    Window.DIGEST_RECURS: case(
+        "not-in-qemu", LATE, PASSES, ("waiting_pods_restart",), rights=("monitor", "revert")
+    ),
+    Window.STOPPED_UNDER_A_PLACEHOLDER: case(
+        "bare leak", PASSES, ambush=("after", "placeholder", ("vm_power", NODE, "cycle"))
+    ),
+}
+
+
+@pytest.mark.parametrize("window", Window, ids=lambda window: window.name)
+def test_a_window_is_counted_and_nothing_else_goes_wrong(window):
+    tally = Counter()
+    with open_rig() as rig:
+        assert rig.violation(CASES[window], tally) is None
+    assert [name for name in tally if name.startswith("window")] == [f"window: {window}"]
