@@ -30,7 +30,8 @@ class Operator:
         return self.lab.world
 
     def ask(self, *words):
-        result = self._ghostctl(*words, "-o", "json", "-c", self.lab.config())
+        config = self.lab.config(remediator={"confirm_after": 0, "confirm_orphans_after": 0})
+        result = self._ghostctl(*words, "-o", "json", "-c", config)
         assert result.status != 2, result.err
         return json.loads(result.out) | {"status": result.status}
 

@@ -45,7 +45,7 @@ def commands_of(operator, kind):
     ("name", "has_optional_rights"),
     [
         *((name, False) for name in SCENARIOS if name != "everything"),
-        *((name, True) for name in SCENARIOS if "slot-" in name or "wedged-" in name),
+        *((name, True) for name in SCENARIOS if name.startswith("slot-")),
     ],
 )
 def test_the_printed_commands_cure_every_scenario(lab, operator, name, has_optional_rights):

@@ -166,22 +166,30 @@ def test_node_takes_a_vm_s_id(lab, command, name):
     assert command("scan", "--node", "777").status == 2
 
 
-@pytest.mark.parametrize("output", ["text", "json"])
-def test_watch_shows_each_change_once_until_it_is_interrupted(lab, command, monkeypatch, output):
-    world = lab.load("healthy")
-    rounds = iter([None, lambda: world.leave_ghost("worker-1"), None, None])
+@pytest.mark.parametrize(
+    ("output", "environment", "clean", "troubled"),
+    [
+        ("text", {}, ("No findings", 1), ("VMs judged", 1)),
+        ("json", {}, ('"findings": []', 1), ('"kind": "ghost"', 1)),
+        ("text", {"FORCE_COLOR": 1}, ("No findings", 2), ("VMs judged", 2)),
+    ],
+)
+def test_watch_prints_changes_to_a_pipe_and_redraws_a_terminal(
+    lab, ghostctl, command, monkeypatch, output, environment, clean, troubled
+):
+    world, pauses = lab.load("healthy"), []
 
     def sleep(seconds):
         lab.clock.sleep(seconds)
         if seconds == 15:
-            step = next(rounds, KeyboardInterrupt)
-            if step is KeyboardInterrupt:
+            pauses.append(seconds)
+            if len(pauses) == 2:
+                world.leave_ghost("worker-1")
+            if len(pauses) == 4:
                 raise KeyboardInterrupt
-            if step:
-                step()
 
     monkeypatch.setattr("csi_ghost.clock.SystemClock.sleep", staticmethod(sleep))
-    result = command("scan", "--watch", "-o", output)
+    result = ghostctl("scan", "--watch", "-o", output, "-c", lab.config(), **environment)
     assert result.status == 130
-    assert result.out.count("VMs judged" if output == "text" else '"kind": "ghost"') == 1
-    assert result.out.count("No findings" if output == "text" else '"findings": []') == 1
+    assert [(words, result.out.count(words)) for words, _ in (clean, troubled)] == [clean, troubled]
+    assert result.out.count("\x1b[2J") == (3 if environment else 0)
