@@ -30,7 +30,8 @@ class Operator:
         return self.lab.world
 
     def ask(self, *words):
-        config = self.lab.config(remediator={"confirm_after": 0, "confirm_orphans_after": 0})
+        # The shortest wait that keeps the usual pace of looks.
+        config = self.lab.config(remediator={"confirm_after": 30, "confirm_orphans_after": 30})
         result = self._ghostctl(*words, "-o", "json", "-c", config)
         assert result.status != 2, result.err
         return json.loads(result.out) | {"status": result.status}
