@@ -115,6 +115,7 @@ def test_the_agent_gives_mounts_or_unknown_or_nothing_where_it_is_not_set_up(lab
     mounted, down, absent = (vm.mounts for vm in report.vms)
     assert report.vms[0].csi_slots <= mounted.keys()
     assert (isinstance(down, Unknown), absent, report.unread) == (True, None, [])
+    assert "qm set 202 --agent 0" in down.fix
 
 
 def test_statuses_that_a_slow_round_leaves_over_go_first_in_the_next(lab):

@@ -51,6 +51,8 @@ class Reader:
         self._schedules = {p: Schedule(p.memory) for p in self._fleet.pollers.values()}
         self._confirmer = Confirmer(self._fleet)
         self._search = Search(settings)
+        # The uptime just before the latest look read Kubernetes.
+        self.cluster_read_at = float("-inf")
         self._surveyed_a_storm = False
         self._pods_refused: tuple[Unknown, float] | None = None
 
@@ -164,6 +166,7 @@ class Reader:
             poller.read(Visit(vm, OF_NODES) for vm in vms)
 
         self._fleet.in_each(read, {vm.region for vm in vms})
+        self.cluster_read_at = self._clock.uptime()
         return self._fleet.report(self._consistent() if consistent else self._cached())
 
     def examine(self, nodes: Collection[str]) -> Report:

@@ -21,4 +21,11 @@ def read(proxmox: ProxmoxReader, state: VmState, _: Clock) -> Mounts | None:
     except ApiError as error:
         if "No QEMU guest agent configured" in str(error):
             return None
+        if "guest agent is not running" in str(error):
+            vmid = state.vm.id.vmid
+            fix = (
+                f"start qemu-guest-agent in the guest, or turn it off with `qm set {vmid} "
+                "--agent 0`, which takes effect at the VM's next start"
+            )
+            raise ApiError(error.problem, error.status, fix=fix) from None
         raise
