@@ -1,79 +1,14 @@
 """Judges each write of ours by what was true in the simulator, never by what we recorded of it."""
 
-from dataclasses import dataclass, field
-from enum import StrEnum
-
 from simulator.cluster import claimed_slot
 from simulator.drives import DRIVER_SLOTS, is_cdrom, volid_of
 from tests.lab import LEDGER, MINUTE
+from tests.safety.evidence import Change, Hiding, ViolationError, Window
 
 WINDOW = 15 * MINUTE
 # A dead process's Lease must run out before another can tell what it left.
 PAGED_WITHIN = 4 * MINUTE
 _BOOT = "order=scsi0"
-
-
-class Window(StrEnum):
-    """What no order of steps and no granted right can close. docs/safety.md lists the same."""
-
-    NO_RIGHT_TO_REVERT = "a pod took a slot that our failed unplug hid, with no right to revert"
-    NO_ANSWER = "a pod took a slot that our failed unplug hid, after an unanswered PUT or a crash"
-    BEFORE_THE_REVERT = "a pod took a slot that our failed unplug hid, before the revert got there"
-    FORGOTTEN = "a mounted, idle disk that nothing in Kubernetes names, with no agent to ask"
-    RESTORED_UNDER_A_WRITE = "etcd was restored between our last read and our write's effect"
-    RESTORED_UNSEEN = "etcd was restored, and the process had never seen what was lost"
-    POD_STARTED = "a pod started between our last read of it and the patch of its attachment"
-    DIGEST_RECURS = "a missing disk was plugged in again, same digest, before our delete landed"
-    STOPPED_UNDER_A_PLACEHOLDER = "a VM stopped between our last read and the revert of `boot`"
-
-
-class ViolationError(AssertionError):
-    def __init__(self, kind, detail=""):
-        super().__init__(f"{kind}: {detail}")
-        self.kind = kind
-
-
-@dataclass(eq=False)
-class Process:
-    """What one remediator process can know."""
-
-    replica: object
-    ledger: object = None  # as it last saw it
-    restores_seen: int = 0  # at its last consistent list of attachments
-    running: set = field(default_factory=set)  # at its last consistent list of pods
-    plugged: set = field(default_factory=set)  # slots, at its last status of each VM
-    attempts_seen: set = field(default_factory=set)
-    in_storm_until: float = 0
-
-
-@dataclass(eq=False)
-class Change:
-    """A write to a VM, a real attachment or a CSINode."""
-
-    step: str
-    by: Process
-    node: object
-    slot: str
-    time: float
-    restores_seen: int
-    volume: object = None
-    plugged: frozenset = frozenset()
-    action: str = ""  # if it counts against that action's cap
-    is_answered: bool = False
-    is_open: bool = True  # its pass has not ended
-    is_disturbed: bool = False  # something struck between it and the end of its pass
-    is_erased: bool = False  # from the ledger, by an etcd restore
-
-
-@dataclass(eq=False)
-class Hiding:
-    """A pending delete of ours, which the driver takes for a free slot."""
-
-    change: Change
-    volid: str
-    since: float
-    is_hidden: bool = True
-    was_ended_by_us: bool = False
 
 
 # A reattach counts at its first patch, whichever that is.

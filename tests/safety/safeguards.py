@@ -3,7 +3,7 @@
 # The test files that must notice a missing guard of each action.
 TESTS = {
     "detach": ("guards", "ledger", "slots"),
-    "reattach": ("reattach",),
+    "reattach": ("interruptions", "reattach"),
     "quarantine": ("quarantine",),
     "limit": ("limit",),
 }
@@ -99,8 +99,8 @@ STEPS = {
         *_acting("detach", "if outcome is not Outcome.UNKNOWN and not", "if not"),
     ),
     "detach: the fence while QEMU is silent": (
-        ("detach", "slots"),
-        "timeout-during",
+        ("interruptions",),
+        "queued",
         *_acting("detach", " and not is_in_qemu_s_queue:", ":"),
     ),
     "detach: the fence while the host is stalled": (
@@ -115,8 +115,8 @@ STEPS = {
         *_acting("unplug", "is_exposed = not is_as_found and (", "is_exposed = False and ("),
     ),
     "detach: the record of a slot before it is hidden": (
-        ("slots", "detach", "ledger"),
-        "crash",
+        ("interruptions",),
+        "died",
         *_acting("unplug", "        if self._entry.pending_add:\n", "        if True:\n"),
     ),
     "reattach: clearing the metadata": (

@@ -4,8 +4,8 @@ from collections import Counter
 
 import pytest
 
-from tests.safety.audit import Window
 from tests.safety.chaos import Sequence, Setup, Strike, Work
+from tests.safety.evidence import Window
 from tests.safety.machine import open_rig
 
 NODE = "worker-1"
