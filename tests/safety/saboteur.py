@@ -50,6 +50,7 @@ class Turn:
                 return None
             calls, change, judge = self._open.pop(id(request))
             if change:
+                change.is_answered = reply.status < 595
                 audit.sent(change, reply.status)
                 judge()
                 for late in (put for put in world.late_puts if "land" not in vars(put)):
@@ -58,8 +59,8 @@ class Turn:
             answer = self._strike("after", calls, change)
             if not answer:
                 view(self.process)
-                if change:
-                    change.is_answered = reply.status < 595
+            elif change:
+                change.is_answered = False
             return answer
 
     def _count(self, request):

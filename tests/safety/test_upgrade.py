@@ -54,7 +54,7 @@ def use_every_action(lab):
         world.settle()
     acted = {s.labels["action"] for s in replica.scrape().select("actions_total") if s.value}
     assert acted == set(ACTIONS)
-    return replica, versions
+    return replica, list(versions)
 
 
 @pytest.fixture
