@@ -109,6 +109,8 @@ def _note(
             is_open = step.attempt.outcome is None
         elif act := under_way.get(disk.key):
             results[disk], is_open = act, True
+        elif disk.vm in step.look.missed:
+            is_open = True
         elif hold:
             results[disk], is_open = hold, hold.reason is Reason.UNCONFIRMED
         else:

@@ -74,10 +74,11 @@ class Worker:
             self._failures += 1
             return min(self.engine.poll_interval * 2.0 ** min(self._failures, 10), _LONGEST_PAUSE)
         self._failures = 0
-        if any(step.attempt for step in steps.values()):
-            return 0
+        if attempt := next((step.attempt for step in steps.values() if step.attempt), None):
+            return self.engine.poll_interval if str(attempt.outcome) == Ending.REJECTED else 0
         reasons = {hold.reason for step in steps.values() for hold in step.holds.values()}
-        is_busy = Reason.UNCONFIRMED in reasons or any(step.waiting for step in steps.values())
+        is_queued = any(step.waiting or step.look.missed for step in steps.values())
+        is_busy = Reason.UNCONFIRMED in reasons or is_queued
         return self.engine.poll_interval if is_busy else relaxed
 
     def mode(self) -> Mode:

@@ -15,7 +15,7 @@ from csi_ghost.findings import Damage, Kind
 from csi_ghost.kube.objects import Fence
 from remediator._acting import aftermath
 from remediator._acting.turn import StandDownError, Tools, Turn
-from remediator._acting.unplug import Unplug
+from remediator._acting.unplug import Unplug, may_not_revert
 from remediator._action import Action, Plan, Scene, Subject
 from remediator._deciding import guards
 from remediator._deciding.case import Case, Hold, Matter, Reason
@@ -139,6 +139,7 @@ def judge(case: Case | Unknown) -> Hold | None:
 def detach(turn: Turn, case: Case) -> Attempt:
     """Fence, read again, record, delete, put back on failure, record, lift."""
     tools, fences = turn.tools, list[Fence]()
+    may_not_revert(tools, case.vm, case.entry)
     try:
         # With the Lease in our hands, no other attempt can still be under way.
         aftermath.close_abandoned(tools, older_than=None)

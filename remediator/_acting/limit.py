@@ -75,6 +75,11 @@ def too_many_nodes(case: Matter) -> str | None:
     return None
 
 
+def unknown(case: Matter) -> str | None:
+    """A damaged slot that the monitor failed to show is not a cause that has gone."""
+    return guards.unknown(case) if case.policy.carries_out(NAME) else None
+
+
 def unconfirmed(case: Matter) -> str | None:
     """A cause that comes and goes must not move the count each time. Being switched off does."""
     return guards.unconfirmed(case) if case.policy.carries_out(NAME) else None
@@ -96,6 +101,7 @@ LOWER_GUARDS = (
 # This only takes back what we did, so neither a pause nor the cap holds it.
 RAISE_GUARDS = (
     guards.unverified_vm,
+    unknown,
     guards.not_permitted,
     guards.backoff,
     unconfirmed,
@@ -189,9 +195,9 @@ def _goal(scene: Scene) -> _Goal:
 
 def _is_ours(scene: Scene, count: int | None, original: int) -> bool:
     """The plugin resets the count whenever it registers, perhaps to a new one."""
-    acts = scene.records.journal.acts_of(NAME)
-    written = {act.count for act in acts if act.disk.k8s_node == scene.vm.node.name}
-    is_known = not written or count in written or count == original
+    acts = [a for a in scene.records.journal.acts_of(NAME) if a.disk.k8s_node == scene.vm.node.name]
+    remembers = any(act.step == _LOWERING and act.outcome is Ending.DONE for act in acts)
+    is_known = not remembers or count in {original, *(act.count for act in acts)}
     return count is not None and count <= original and is_known
 
 

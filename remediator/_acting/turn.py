@@ -24,9 +24,9 @@ from remediator._remembering.lease import Lease
 from remediator._remembering.store import LedgerStore
 from remediator.announcer import Announcer
 
-# A write goes out only while the read behind it is this young,
+# A write goes out only while the read of Kubernetes behind it is this young,
 _FRESH_FOR = 10
-# and only this soon after the turn began.
+# and only this soon after the turn began, which bounds the age of what was read of the VM.
 _SEND_WITHIN = 30
 # A PUT that went unanswered is waited for at least this long.
 _LANDS_WITHIN = 15 * 60
@@ -84,8 +84,9 @@ class Turn:
 
     def confirm(self, before: C, amend: Callable[[C], C] = lambda case: case) -> C:
         """The same subject on a consistent read, having passed every guard again."""
-        self._read_at = self.tools.clock.uptime()
+        started = self.tools.clock.uptime()
         case = self._look_again()
+        self._read_at = max(started, self.tools.observer.cluster_read_at)
         if isinstance(case, Unknown):
             raise StandDownError(Hold(Reason.UNKNOWN, case.cause))
         if not isinstance(case, type(before)):
@@ -152,8 +153,10 @@ class Turn:
             cause = is_ours.cause
         elif not is_ours:
             cause = "another process has taken the Lease"
-        elif clock.uptime() - self._read_at >= _FRESH_FOR or clock.now() >= self.send_by:
-            cause = f"the last read of the VM and Kubernetes is over {_FRESH_FOR}s old"
+        elif clock.uptime() - self._read_at >= _FRESH_FOR:
+            cause = f"the last read of Kubernetes is over {_FRESH_FOR}s old"
+        elif clock.now() >= self.send_by:
+            cause = f"the last read of the VM began over {_SEND_WITHIN}s ago"
         else:
             return None
         return f"nothing was sent: {cause}"

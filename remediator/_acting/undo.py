@@ -59,6 +59,12 @@ def plug(proxmox: Proxmox, attempt: Attempt, vm: NodeVm) -> str | None:
     slot = SLOTS[attempt.disk.slot]
     written = write(proxmox, vm.vm, vm.config.digest, **{str(slot): attempt.drive})
     if written.error:
+        config = written.config
+        left = None if isinstance(config, Unknown) else config.entries.get(slot)
+        is_ours = left and left.pending_add and str(left.drive.volume) == attempt.disk.volume
+        # A returning pod would adopt an entry that is only pending, and never get its disk.
+        if is_ours and not written.is_unanswered and not isinstance(config, Unknown):
+            write(proxmox, vm.vm, config.digest, revert=str(slot))
         return str(written.error)
     status = or_unknown(proxmox.status, vm.vm)
     if isinstance(status, Unknown):

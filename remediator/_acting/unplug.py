@@ -54,7 +54,7 @@ class Unplug:
     def run(self) -> tuple[Outcome, str]:
         is_current = not self._entry.pending_add
         # Asked now, since every moment between a failure and its revert is the driver's chance.
-        refusal = self._may_not_revert() if is_current else None
+        refusal = may_not_revert(self._turn.tools, self._vm, self._entry)
         if obstacle := self._turn.obstacle():
             removal = Removal(Outcome.REJECTED, obstacle, self._vm.config)
         else:
@@ -78,12 +78,6 @@ class Unplug:
             self._turn.tools.note_silence(self._vm.vm.id)
             return None
         return self._entry.slot in status.writes
-
-    def _may_not_revert(self) -> str | None:
-        volume, tools = self._entry.drive.volume, self._turn.tools
-        wanted = needs.to_set(self._vm.vm.id, volume) if volume else []
-        answers = map(needs.Needs(tools.observer, tools.clock).ask, wanted)
-        return next((answer.detail for answer in answers if isinstance(answer, Hold)), None)
 
     def _put_back(self, removal: Removal, refusal: str | None) -> Removal:
         """Never after `unknown`, and never over a disk that the driver has since put there."""
@@ -117,6 +111,14 @@ class Unplug:
         tools.store.insist(lambda old: replace(old, journal=amend(old.journal, exposure)))
         if is_exposed:
             tools.announcer.exposed(exposure)
+
+
+def may_not_revert(tools: Tools, vm: NodeVm, entry: Entry) -> str | None:
+    """The answer is kept for minutes, so a slow Proxmox is best asked before the last read."""
+    volume = entry.drive.volume
+    wanted = needs.to_set(vm.vm.id, volume) if volume and not entry.pending_add else []
+    answers = map(needs.Needs(tools.observer, tools.clock).ask, wanted)
+    return next((answer.detail for answer in answers if isinstance(answer, Hold)), None)
 
 
 def delete(proxmox: Proxmox, vm: NodeVm, entry: Entry) -> Removal:

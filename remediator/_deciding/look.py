@@ -15,7 +15,7 @@ from remediator._deciding.guards import Hold, first_hold
 
 
 class Look(Struct, frozen=True):
-    """`missed` are the VMs that turned out to matter only after the look had begun."""
+    """`missed` are the VMs that matter, and that the look had no time for or did not know of."""
 
     report: Report
     cases: Mapping[Disk, AnyCase | Unknown]
@@ -46,7 +46,7 @@ class Look(Struct, frozen=True):
                     return blind.cause
             for vm in self.missed if scope.names_a_vm else ():
                 if scope.covers_vm(vm.region, vm.vmid, nodes[vm]):
-                    return f"{vm} was not looked at"
+                    return f"{vm} waits for its look"
             # A Node that registers anew is gone for a moment, and its disks are not.
             is_known = scope.k8s_node in names if scope.k8s_node else scope.vmid in vmids
             if scope.names_a_vm and not is_known:

@@ -22,7 +22,8 @@ from csi_ghost.proxmox.vms import VmId, VmStatus
 from csi_ghost.report import NodeVm, Report
 from csi_ghost.volumes import SLOTS
 from remediator._action import Action, Plan, Scene, Subject
-from remediator._deciding.case import AnyCase, Hold, Matter, Policy
+from remediator._deciding.case import AnyCase, Hold, Matter, Policy, Reason
+from remediator._deciding.focus import Focus
 from remediator._deciding.look import Look
 from remediator._deciding.needs import Needs
 from remediator._deciding.sightings import Glimpse, Sighting, Sightings
@@ -48,6 +49,7 @@ class Lookout:
         self._actions = actions
         self._policy = policy
         self._clock = clock
+        self._focus = Focus()
         self._needs = Needs(observer, clock)
         # A wait for one plan does not count for another.
         self._sightings: dict[Plan[Any], Sightings] = defaultdict(Sightings)
@@ -62,12 +64,14 @@ class Lookout:
         self._was_idle = not has_work
         if report is None or (survey.is_due and has_work):
             report = survey.advance()
-        looks = self.look_at(self._targets(asked, records, report), asked, records)
+        targets = self._targets(asked, records, report)
+        looks = self._look_in_turn(targets, asked, records)
         look = next(iter(looks.values()))
         if look.report.is_storm and (survey.is_due or not self._storm_is_declared()):
-            looks = self.look_at(self._targets(asked, records, survey.advance()), asked, records)
-        elif look.missed:
-            looks = self.look_at(self._targets(asked, records, look.report), asked, records)
+            targets = self._targets(asked, records, survey.advance())
+            looks = self._look_in_turn(targets, asked, records)
+        elif look.missed - targets:
+            looks = self._look_in_turn(targets | look.missed, asked, records)
         self._had_subjects = any(look.cases for look in looks.values())
         return looks
 
@@ -103,6 +107,16 @@ class Lookout:
 
     def restart_wait(self, plan: Plan[Any], disk: Disk) -> None:
         self._sightings[plan].restart(disk)
+
+    def _look_in_turn(
+        self, targets: Set[VmId], asked: Asked, records: Records | Unknown
+    ) -> dict[str, Look]:
+        started, vms = self._clock.uptime(), self._focus.choose(targets)
+        looks = self.look_at(vms, asked, records)
+        holds = ((disk, look.hold(disk)) for look in looks.values() for disk in look.cases)
+        waiting = {disk.vm for disk, hold in holds if not hold or hold.reason is Reason.UNCONFIRMED}
+        self._focus.review(vms, self._clock.uptime() - started, waiting)
+        return looks
 
     def _storm_is_declared(self) -> bool:
         return Ledger(storm_seen_at=self.survey.storm_seen_at).storm_left(self._clock.now()) > 0

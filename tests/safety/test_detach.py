@@ -304,3 +304,23 @@ def test_a_hidden_ghost_is_put_back_only_if_our_delete_may_have_damaged_its_slot
     replica = lab.remediator(confirm_after=0).alert().run(0)
     assert (ghost.slot not in ghost.vm.deletes) == is_put_back
     assert replica.scrape().select("slot_exposed") == []
+
+
+def test_ghosts_go_although_a_look_at_all_their_vms_would_take_too_long(lab):
+    world = lab.load("healthy")
+    nodes = [world.add_node(f"slow-{number}").name for number in range(6)]
+    ghosts = [world.leave_ghost(node) for node in nodes]
+    ghosts[0].vm.config["lock"] = "backup"
+    lab.grant()
+    lab.sim.proxmox.before(lambda _: lab.clock.sleep(2))
+    replica = lab.remediator(confirm_after=20).alert(*nodes)
+    replica.run_until(lambda: not any(ghost.present for ghost in ghosts[1:]), limit=60)
+    assert replica.outcomes == {"detached": 5}
+
+
+def test_an_undo_that_fails_leaves_no_pending_entry_for_a_pod_to_adopt(lab, ghost, command):
+    lab.grant("revert")
+    lab.remediator(confirm_after=0).alert().look()
+    ghost.vm.plug_fails = True
+    assert command("undo", lab.ledger["attempts"][0]["id"], "--apply").status == 1
+    assert ghost.vm.pending == {}

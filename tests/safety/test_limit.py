@@ -127,6 +127,7 @@ def test_a_missing_right_holds_it(lab, vm):
     ("reason", "obstacle"),
     [
         ("unknown", lambda lab: lab.world.region().take_offline("pve1")),
+        ("unknown", lambda lab: (lab.grant("monitor"), OBSTACLES["unknown"](lab))),
         ("unverified_vm", None),
         ("not_permitted", deny),
     ],
@@ -198,3 +199,11 @@ def test_a_crash_after_the_patch_is_settled_by_the_count(lab, vm):
     die_at(lab, replica(lab, "limit"), **PATCH)
     successor = work(lab, lab.remediator(actions=["limit"]), 2 * MINUTE)
     assert (limit(lab), outcomes(successor, "limit")) == ((4, "24"), {"done": 1})
+
+
+def test_the_count_comes_back_after_a_reset_of_the_ledger_and_a_conflict(lab, vm):
+    limited(lab)
+    lab.write_ledger('{"version": 1}')
+    lab.sim.answer(Reply.of({"message": "the object has been modified"}, 409), once=True, **PATCH)
+    assert lab.remediator().run(10).scrape().value("actions_total", action="limit", outcome="done")
+    assert limit(lab) == (24, None)

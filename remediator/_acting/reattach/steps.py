@@ -9,7 +9,7 @@ from csi_ghost.permissions import ATTACHMENTS
 from remediator._acting import placeholder
 from remediator._acting.reattach.state import State, Step
 from remediator._acting.turn import Turn
-from remediator._acting.unplug import Unplug
+from remediator._acting.unplug import Unplug, may_not_revert
 from remediator._action import Result
 from remediator._deciding.case import Hold, Matter, Reason
 
@@ -28,6 +28,7 @@ def clear(turn: Turn, case: Matter) -> Result:
 
 def remove(turn: Turn, case: Matter) -> Result:
     """The driver would adopt the entry as it is, so it goes, or is covered if its slot leaks."""
+    may_not_revert(turn.tools, case.vm, State.of(case.vm, case.disk.volume).entries[0])
     case = turn.confirm(case)
     state = State.of(case.vm, case.disk.volume)
     entry, act = state.entries[0], replace(_at(case, Step.REMOVE), lands_by=turn.lands_by)
