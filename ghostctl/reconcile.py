@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from rich.progress import BarColumn, Progress, TextColumn
 
 from csi_ghost._records.journal import Exposure
-from csi_ghost._records.records import DETACH
+from csi_ghost._records.records import DETACH, Mode, Records
 from csi_ghost._records.scope import Scope
 from csi_ghost.clock import SystemClock
 from csi_ghost.durations import format_duration
@@ -64,6 +64,8 @@ def run(
         fixes = {exposure: _hidden(observer, exposure) for exposure in run.exposed}
 
     _check_names(run, before)
+    if isinstance(records, Records) and "limit" in actions:
+        _check_limit_stays(records.mode(engine.clock.now()))
     if as_json:
         Terminal().json(run_json(run, fixes))
     else:
@@ -91,6 +93,15 @@ def _hidden(observer: Observer, exposure: Exposure) -> NodeVm | None:
     """The VM as it is now, for a digest that Proxmox will take."""
     report = observer.look({exposure.disk.vm}, consistent=False)
     return next((vm for vm in report.vms if vm.vm.id == exposure.disk.vm), None)
+
+
+def _check_limit_stays(mode: Mode) -> None:
+    service = None if mode.state == "absent" else mode.presence
+    if service and (service.dry_run or "limit" not in service.actions):
+        warn(
+            "the running remediator does not carry out `limit`, so it will restore every count "
+            "within a minute or so. List the action there, or cordon the node instead"
+        )
 
 
 def _check_node(report: Report, node: str | None) -> None:

@@ -77,12 +77,12 @@ def too_many_nodes(case: Matter) -> str | None:
 
 def unknown(case: Matter) -> str | None:
     """A damaged slot that the monitor failed to show is not a cause that has gone."""
-    return guards.unknown(case) if case.policy.carries_out(NAME) else None
+    return None if _is_off(case.policy) else guards.unknown(case)
 
 
 def unconfirmed(case: Matter) -> str | None:
     """A cause that comes and goes must not move the count each time. Being switched off does."""
-    return guards.unconfirmed(case) if case.policy.carries_out(NAME) else None
+    return None if _is_off(case.policy) else guards.unconfirmed(case)
 
 
 LOWER_GUARDS = (
@@ -177,7 +177,7 @@ def _goal(scene: Scene) -> _Goal:
     if original is not None:
         if not _is_ours(scene, count, original):
             return _Goal(count, None, "The driver has registered a count of its own.")
-        if not scene.policy.carries_out(NAME):
+        if _is_off(scene.policy):
             return _Goal(original, None, "The limit action is off, or this is a dry run.")
     highest = count if original is None else original
     if vm.qemu_responsive is False or not vm.config.hotplugs_disks:
@@ -191,6 +191,10 @@ def _goal(scene: Scene) -> _Goal:
     if highest is not None and fits >= highest:
         return _Goal(highest, None, "The VM can take that many again.")
     return _Goal(fits, highest, why)
+
+
+def _is_off(policy: Policy) -> bool:
+    return policy.is_service and not policy.carries_out(NAME)
 
 
 def _is_ours(scene: Scene, count: int | None, original: int) -> bool:

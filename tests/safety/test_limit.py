@@ -96,9 +96,9 @@ def test_a_dry_run_or_a_removed_action_restores_it_unasked(lab, vm, rules):
 def test_ghostctl_restores_nothing_that_it_was_not_asked_to(lab, vm, command):
     limited(lab)
     command("reconcile", "--apply")
+    vm.monitor_stuck = False
     assert command("reconcile", "--action", "limit").says("dry_run")
     assert limit(lab) == (4, "24")
-    vm.monitor_stuck = False
     assert command("reconcile", "--action", "limit", "--apply").says("1 done")
     assert limit(lab) == (24, None)
 
@@ -207,3 +207,8 @@ def test_the_count_comes_back_after_a_reset_of_the_ledger_and_a_conflict(lab, vm
     lab.sim.answer(Reply.of({"message": "the object has been modified"}, 409), once=True, **PATCH)
     assert lab.remediator().run(10).scrape().value("actions_total", action="limit", outcome="done")
     assert limit(lab) == (24, None)
+
+
+def test_ghostctl_warns_that_a_service_without_the_action_will_restore_the_count(lab, vm, command):
+    lab.remediator().look()
+    assert command("reconcile", "--action", "limit", "--apply").says("will restore")

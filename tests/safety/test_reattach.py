@@ -282,3 +282,12 @@ def test_an_attachment_that_we_cleared_is_given_back_however_late(lab, world, co
     assert command("reconcile", "--action", "reattach").says("dry_run")
     work(lab, successor, 0)
     assert "attachmentMetadata" in world.attachment(disk.node, disk.volume)["status"]
+
+
+def test_a_cold_start_half_way_ends_with_the_pod_on_its_disk(lab, world):
+    disk = world.strand_pod("worker-1", "not-in-qemu")
+    started = until_cleared(lab)
+    disk.vm.stop()
+    disk.vm.start()
+    work(lab, started, 10)
+    assert (has_its_disk(disk), lab.puts) == (True, [])

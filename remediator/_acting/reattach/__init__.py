@@ -73,7 +73,8 @@ def _next(scene: Scene, act: Act) -> Plan[Matter] | None:
     is_over = va is None or va.uid != act.attachment_uid or not va.is_settled or state.is_cured
     if is_over or act.step == Step.ATTACH or age >= 2 * _PATIENCE:
         return _CONCLUDE
-    if state.entries and age < _PATIENCE and act.step in (Step.CLEAR, Step.SETTLE):
+    is_in_the_way = state.entries and not state.plugged_in
+    if is_in_the_way and age < _PATIENCE and act.step in (Step.CLEAR, Step.SETTLE):
         return _CLEAR if act.step == Step.CLEAR or (va and va.has_metadata) else _REMOVE
     return _HAND_BACK
 

@@ -41,7 +41,8 @@ def slot_in_use(case: Matter) -> str | None:
     ours = {entry.slot for entry in state.entries}
     if state.attachment and state.attachment.slot is not None:
         ours.add(state.attachment.slot)
-    for slot in sorted(state.in_qemu):
+    # After a cold start the disk is simply there, and the driver adopts it with no write.
+    for slot in sorted(state.in_qemu - (set() if _is_removing(case) else state.plugged_in)):
         # The driver takes any device in the slot that it picks for the one that it was to plug.
         if slot in ours or slot not in entries or entries[slot].pending_add:
             return f"QEMU holds a disk in {slot}, which may be mounted"

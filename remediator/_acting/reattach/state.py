@@ -52,13 +52,17 @@ class State(Struct, frozen=True):
         return any(self.vm.damage.get(entry.slot) is Damage.LEAK for entry in self.entries)
 
     @property
-    def is_cured(self) -> bool:
-        """Attached, in the slot where the config has this very volume and QEMU has a disk."""
-        va = self.attachment
+    def plugged_in(self) -> set[Slot]:
+        """Where the config has this very volume, with nothing pending, and QEMU has a disk."""
         plain = (
             e for e in self.entries if not (e.pending_add or e.pending_delete or e.replacement)
         )
-        return bool(va and va.is_settled and va.slot in self.in_qemu & {e.slot for e in plain})
+        return {entry.slot for entry in plain} & self.in_qemu
+
+    @property
+    def is_cured(self) -> bool:
+        va = self.attachment
+        return va is not None and va.is_settled and va.slot in self.plugged_in
 
     def next_slots(self, *, is_removing: bool) -> list[Slot]:
         """Where the driver may put it: its lowest free slots, one for each attach that is due."""
