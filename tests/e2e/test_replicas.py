@@ -17,8 +17,13 @@ LONG_ENOUGH_TO_ACT = 6
 
 @pytest.fixture
 def ghosts(site):
-    """More than the cap even with one VM set aside, yet too few for a storm."""
+    """More than the cap even with one VM set aside, beside as many live disks: no storm."""
     site.add_node("worker-3")
+    live = [site.create_volume() for _ in range(5)]
+    for volume in live:
+        site.pod_comes("worker-3", volume)
+    for volume in live:
+        site.mounted("worker-3", volume)
     return [site.leave_ghost(f"worker-{number}") for number in (1, 1, 2, 2, 3)]
 
 
