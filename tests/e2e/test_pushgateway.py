@@ -12,7 +12,13 @@ JOB = "csi-ghost-reconcile"
 
 
 @pytest.fixture
-def ghosts(site):
+def live(site):
+    """As many as there are ghosts, or those would be a storm."""
+    return [site.attach("worker-1") for _ in range(3)]
+
+
+@pytest.fixture
+def ghosts(site, live):
     return [site.leave_ghost(f"worker-{number}") for number in (1, 1, 2)]
 
 
@@ -36,9 +42,7 @@ def pushed(pushgateway):
     return [pushgateway.value(name, job=JOB) for name in names]
 
 
-def test_dry_run_and_then_a_live_one_push_their_counts(site, ghosts, reconcile, pushgateway):
-    live = site.attach("worker-1")
-
+def test_dry_run_and_then_a_live_one_push_their_counts(site, live, ghosts, reconcile, pushgateway):
     started = int(time.time())
     reconcile()
     detected, detached, first_run = pushed(pushgateway)
@@ -51,7 +55,7 @@ def test_dry_run_and_then_a_live_one_push_their_counts(site, ghosts, reconcile, 
     assert (detected, detached) == (3, 2)
     assert first_run < second_run <= time.time()
     assert sum(ghost.present for ghost in ghosts) == 1
-    assert live.present
+    assert all(disk.present for disk in live)
 
 
 def test_failed_push_is_only_a_warning(ghosts, reconcile, pushgateway):
