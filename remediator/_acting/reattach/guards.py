@@ -54,8 +54,14 @@ def config_out_of_step(case: Matter) -> str | None:
     state = _state(case)
     if len(state.entries) > 1:
         return "the volume is in more than one slot"
-    if any(entry.pending_delete or entry.replacement for entry in state.entries):
-        return f"a removal or a replacement is pending in {state.entries[0].slot}"
+    for entry in state.entries:
+        # A failed attach to a poisoned slot stays pending over the entry that poisoned it. A
+        # placeholder covers both, and QEMU has neither.
+        is_over_a_dead_one = state.is_pending_over(entry) and (
+            state.is_poisoned or not _is_removing(case)
+        )
+        if entry.pending_delete or (entry.replacement and not is_over_a_dead_one):
+            return f"a removal or a replacement is pending in {entry.slot}"
     slot = state.attachment.slot if state.attachment else None
     named = None if slot is None else case.vm.config.entries.get(slot)
     if named and named not in state.entries and not named.is_quarantined:

@@ -64,6 +64,11 @@ class State(Struct, frozen=True):
         va = self.attachment
         return va is not None and va.is_settled and va.slot in self.plugged_in
 
+    def is_pending_over(self, entry: Entry) -> bool:
+        """Whether the volume is what waits to replace that entry's disk."""
+        va, waiting = self.attachment, entry.replacement
+        return va is not None and waiting is not None and waiting.volume == va.volume
+
     def next_slots(self, *, is_removing: bool) -> list[Slot]:
         """Where the driver may put it: its lowest free slots, one for each attach that is due."""
         if self.entries and not is_removing:
