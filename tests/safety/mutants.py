@@ -9,6 +9,7 @@ import importlib
 import inspect
 import multiprocessing
 import os
+import signal
 import sys
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
@@ -19,6 +20,7 @@ import pytest
 from tests.safety.safeguards import STEPS, TESTS
 
 ROOT = Path(__file__).parents[2]
+_CPU_SECONDS_PER_TEST = 30
 _LIBRARIES = ("aiohttp.test_utils", "hypothesis", "kubernetes", "proxmoxer", "simulator", "typer")
 
 
@@ -87,6 +89,11 @@ class _Plugin:
                 self._hint not in inspect.getsource(item.function),
             )
         )
+
+    def pytest_runtest_setup(self):
+        """Without some guards, the engine repeats a write for ever."""
+        signal.signal(signal.SIGVTALRM, lambda *_: pytest.fail("it does not end"))
+        signal.setitimer(signal.ITIMER_VIRTUAL, _CPU_SECONDS_PER_TEST)
 
     def pytest_runtest_logreport(self, report):
         if report.failed:
