@@ -6,6 +6,7 @@ python -m tests.safety.machine --explain 1234
 
 import argparse
 import multiprocessing
+import os
 import sys
 import tempfile
 import time
@@ -258,10 +259,18 @@ def _batch(numbers, actions):
     return tally, [(number, violation.kind) for number, violation in found if violation]
 
 
+def _keep_to_one_core():
+    """Client and server threads take strict turns, and waking one on another core is costly."""
+    cores = sorted(os.sched_getaffinity(0))
+    worker = int(multiprocessing.current_process().name.rpartition("-")[2])
+    os.sched_setaffinity(0, {cores[worker % len(cores)]})
+
+
 def survey(numbers, processes, actions):
     total, violations = Counter(), defaultdict(list)
-    batches = [numbers[start : start + 50] for start in range(0, len(numbers), 50)]
-    with multiprocessing.Pool(processes) as pool:
+    batches = [numbers[first : first + 50] for first in range(0, len(numbers), 50)]
+    start = _keep_to_one_core if sys.platform == "linux" else None
+    with multiprocessing.Pool(processes, start) as pool:
         for tally, found in pool.imap_unordered(partial(_batch, actions=actions), batches):
             total.update(tally)
             for number, kind in found:
