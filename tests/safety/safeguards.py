@@ -138,8 +138,8 @@ STEPS = {
         "read_again",
         *_acting(
             "reattach/steps",
-            'leaks."""\n    case = turn.confirm(case)',
-            'leaks."""\n    turn._read_at = turn.tools.clock.uptime()',
+            ".entries[0])\n    case = turn.confirm(case)",
+            ".entries[0])\n    turn._read_at = turn.tools.clock.uptime()",
         ),
     ),
     "reattach: deleting the entry": (
@@ -248,7 +248,7 @@ STEPS = {
     "limit: restoring when switched off": (
         _LIMIT,
         "removed_action",
-        *_acting("limit", "if not scene.policy.carries_out(NAME):", "if False:"),
+        *_acting("limit", "if _is_off(scene.policy):", "if False:"),
     ),
     "limit: settling after a crash": (
         _LIMIT,
