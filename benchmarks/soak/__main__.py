@@ -21,7 +21,9 @@ from benchmarks.verdicts import Verdict, print_table, print_verdicts
 # How much each may rise. A ledger fills up to its 50 latest attempts, and is judged on its own.
 _SLACK = {"memory (MB)": 3, "threads": 2, "descriptors": 3, "series": 0}
 _LEDGER_BYTES = 64_000
-_OF_A_DISK = ("csi_ghost_disk", "csi_ghost_finding")
+_OF_A_DISK = tuple(
+    f"csi_ghost_{name}" for name in ("disk", "finding", "action_failed", "slot_exposed")
+)
 
 Reading = Mapping[tuple[str, str], float]
 
@@ -90,7 +92,7 @@ def _rounds(seed: int) -> Iterator[str]:
 
 
 def _read(rig: Rig) -> Reading:
-    """Series of single disks come and go with the ghosts, and `settle` accounts for each."""
+    """Series of single disks come and go with the ghosts and the attempts on them."""
     reading: dict[tuple[str, str], float] = {}
     for service in (rig.exporter, rig.remediator):
         lasting = [s for s in Scrape(service).samples if s.name not in _OF_A_DISK]

@@ -66,7 +66,11 @@ def settle(rig: Rig) -> None:
             == {ghost["volume"]: expected.get(ghost["volume"]) for ghost in rig.exporter.ghosts()}
         )
 
-    rig.wait_until(is_settled, "only the decoys, and ghosts in a back-off, are left")
+    try:
+        rig.wait_until(is_settled, "only the decoys, and ghosts in a back-off, are left")
+    except AssertionError as error:
+        error.add_note(f"held: {json.loads(rig.kubernetes.ledger())['holds']}")
+        raise
 
 
 def wrongs(rig: Rig) -> list[str]:
