@@ -15,10 +15,10 @@ from csi_ghost._records.records import DETACH, Records, as_act
 from csi_ghost._records.scope import Scope
 from csi_ghost.errors import Unknown
 from csi_ghost.findings import Finding, Kind
+from csi_ghost.proxmox.vms import VmId
 from csi_ghost.report import NodeVm, Report
 from csi_ghost.settings import Settings
 from csi_ghost.text import counted
-from csi_ghost.volumes import SLOTS
 from ghostctl.terminal import Terminal
 from remediator._deciding.case import Hold
 from remediator.reconcile import Reconciliation
@@ -95,7 +95,7 @@ def summarise(
     return Run(list(results), scope, is_live, rows, left, exposed, unread, Context.of(settings))
 
 
-def show_run(terminal: Terminal, run: Run, vms: Mapping[Exposure, NodeVm | None]) -> None:
+def show_run(terminal: Terminal, run: Run, vms: Mapping[VmId, NodeVm | None]) -> None:
     is_detach = run.actions == [DETACH]
     for (node, vm), rows in groupby(run.rows, lambda row: (row.disk.k8s_node, row.disk.vm)):
         terminal.line((node, "bold"), (f"  {vm}", "dim"))
@@ -110,11 +110,15 @@ def show_run(terminal: Terminal, run: Run, vms: Mapping[Exposure, NodeVm | None]
             terminal.paragraph(row.detail, 10)
             if undo := _undo(run, row):
                 terminal.line(" " * 10, ("undo: ", "cyan"), undo)
-    for exposure in run.exposed:
-        disk = exposure.disk
-        terminal.heading(f"{disk.slot} of {disk.k8s_node} is hidden from the driver", "bold red")
-        terminal.paragraph(f"The next pod there could mount {disk.volume}. Run now:", 2)
-        for command in _commands(run, exposure, vms[exposure]):
+    for vm in dict.fromkeys(exposure.disk.vm for exposure in run.exposed):
+        exposures = [exposure for exposure in run.exposed if exposure.disk.vm == vm]
+        slots, node = ", ".join(e.disk.slot for e in exposures), exposures[0].disk.k8s_node
+        terminal.heading(f"Hidden from the driver on {node}: {slots}", "bold red")
+        host = found.vm.host if (found := vms[vm]) else "the VM's host"
+        terminal.paragraph(
+            f"The next pod there could mount the old disk. Run this now; `qm` as root on {host}:", 2
+        )
+        for command in _commands(run, exposures[0].disk, found):
             terminal.line("    ", (command, "cyan"))
     if run.left:
         _show_left(terminal, run)
@@ -123,7 +127,7 @@ def show_run(terminal: Terminal, run: Run, vms: Mapping[Exposure, NodeVm | None]
     _show_verdict(terminal, run, "ghost" if is_detach else "finding")
 
 
-def run_json(run: Run, vms: Mapping[Exposure, NodeVm | None]) -> dict[str, object]:
+def run_json(run: Run, vms: Mapping[VmId, NodeVm | None]) -> dict[str, object]:
     return {
         "complete": not run.unread,
         "unread": run.unread,
@@ -142,7 +146,8 @@ def run_json(run: Run, vms: Mapping[Exposure, NodeVm | None]) -> dict[str, objec
             for row in run.rows
         ],
         "exposed": [
-            _disk_json(e.disk) | {"commands": _commands(run, e, vms[e])} for e in run.exposed
+            _disk_json(e.disk) | {"commands": _commands(run, e.disk, vms[e.disk.vm])}
+            for e in run.exposed
         ],
         "left": [{"kind": f.kind, "place": f.place, "detail": f.detail} for f in run.left],
     }
@@ -160,15 +165,18 @@ def _undo(run: Run, row: Row) -> str | None:
     return None
 
 
-def _commands(run: Run, exposure: Exposure, vm: NodeVm | None) -> list[str]:
-    """A revert is printed only for a plain pending delete, and with its digest."""
-    disk = exposure.disk
+def _commands(run: Run, disk: Disk, vm: NodeVm | None) -> list[str]:
+    """One revert for the whole VM, since the first would spoil the digest of a second."""
     commands = [run.context.kubectl("cordon", disk.k8s_node)]
-    entry = vm and vm.config.entries.get(SLOTS[disk.slot])
-    if vm and entry and entry.pending_delete and not exposure.lands_by:
-        revert = ["qm", "set", str(disk.vmid), "--revert", disk.slot, "--digest", vm.config.digest]
-        return [*commands, shlex.join(revert)]
-    return [*commands, run.context.ghostctl("explain", disk.k8s_node)]
+    pending = {str(e.slot) for e in vm.config.entries.values() if e.pending_delete} if vm else ()
+    here = [exposure for exposure in run.exposed if exposure.disk.vm == disk.vm]
+    slots = [e.disk.slot for e in here if e.disk.slot in pending and not e.lands_by]
+    if vm and slots:
+        revert = ["--revert", ",".join(slots), "--digest", vm.config.digest]
+        commands.append(shlex.join(["qm", "set", str(disk.vmid), *revert]))
+    if len(slots) < len(here):
+        commands.append(run.context.ghostctl("explain", disk.k8s_node))
+    return commands
 
 
 def _disk_json(disk: Disk) -> dict[str, object]:

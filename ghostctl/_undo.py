@@ -27,6 +27,11 @@ def run(settings: Settings, attempt_id: str, apply: bool) -> Exit:
         observer.refresh(with_statuses=False)  # Another VM may hold the disk by now.
         vm, report = _look(observer, attempt)
         obstacle = undo.obstacle(attempt, vm, report, clock.now())
+        if not obstacle and (refusal := undo.missing_right(observer, attempt)):
+            terminal.paragraph(f"This token cannot put back {place}: {refusal.problem}.")
+            terminal.paragraph("`ghostctl doctor` shows how to grant it.")
+            _show_by_hand(terminal, context, attempt, vm)
+            return Exit.TROUBLE
         if apply and not obstacle:
             # First, since the disk will be a ghost again.
             pause = Pause(
@@ -89,6 +94,6 @@ def _paused(ledger: Ledger, pause: Pause) -> Ledger:
 
 def _show_by_hand(terminal: Terminal, context: Context, attempt: Attempt, vm: NodeVm) -> None:
     pause = context.ghostctl("pause", "--volume", attempt.disk.volume, "--reason", "undo")
-    terminal.paragraph(f"Or, if this token lacks Datastore.Audit, the second line on {vm.vm.host}:")
+    terminal.paragraph(f"Or by hand, with the second line as root on {vm.vm.host}:")
     terminal.line("  ", (pause, "cyan"))
     terminal.line("  ", (undo.command(attempt, vm), "cyan"))

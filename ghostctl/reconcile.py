@@ -9,7 +9,6 @@ from contextlib import contextmanager
 
 from rich.progress import BarColumn, Progress, TextColumn
 
-from csi_ghost._records.journal import Exposure
 from csi_ghost._records.records import DETACH, Mode, Records
 from csi_ghost._records.scope import Scope
 from csi_ghost.clock import SystemClock
@@ -17,6 +16,7 @@ from csi_ghost.durations import format_duration
 from csi_ghost.errors import SettingsError, or_unknown
 from csi_ghost.kube.objects import Cluster
 from csi_ghost.observer import Observer
+from csi_ghost.proxmox.vms import VmId
 from csi_ghost.report import NodeVm, Report
 from csi_ghost.settings import Settings
 from csi_ghost.settings.environment import variable
@@ -61,7 +61,7 @@ def run(
             results = reconcile_actions(engine, actions, scope, clock, on_wait, stop.is_set)
         records = or_unknown(engine.store.records)
         run = summarise(results, before, records, scope, settings, engine.clock.now(), is_live)
-        fixes = {exposure: _hidden(observer, exposure) for exposure in run.exposed}
+        fixes = {e.disk.vm: _as_it_is_now(observer, e.disk.vm) for e in run.exposed}
 
     _check_names(run, before)
     if isinstance(records, Records) and "limit" in actions:
@@ -89,10 +89,10 @@ def _is_live(apply: bool) -> bool:
     return apply or asks_for_dry_run is False
 
 
-def _hidden(observer: Observer, exposure: Exposure) -> NodeVm | None:
-    """The VM as it is now, for a digest that Proxmox will take."""
-    report = observer.look({exposure.disk.vm}, consistent=False)
-    return next((vm for vm in report.vms if vm.vm.id == exposure.disk.vm), None)
+def _as_it_is_now(observer: Observer, wanted: VmId) -> NodeVm | None:
+    """For a digest that Proxmox will take."""
+    report = observer.look({wanted}, consistent=False)
+    return next((vm for vm in report.vms if vm.vm.id == wanted), None)
 
 
 def _check_limit_stays(mode: Mode) -> None:

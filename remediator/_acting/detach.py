@@ -13,6 +13,7 @@ from csi_ghost.durations import format_duration
 from csi_ghost.errors import ApiError, Unknown
 from csi_ghost.findings import Damage, Kind
 from csi_ghost.kube.objects import Fence
+from csi_ghost.volumes import SLOTS
 from remediator._acting import aftermath
 from remediator._acting.turn import StandDownError, Tools, Turn
 from remediator._acting.unplug import Unplug, may_not_revert
@@ -97,6 +98,14 @@ def backoff(case: Case) -> str | None:
     for entry in case.ledger.active_backoffs(case.now):
         if entry.vm == case.vm.vm.id:
             return f"the VM's last attempt did not succeed; next try after {rfc3339(entry.until)}"
+    # One disk that will not go must not starve the others. Two mean that the VM is at fault.
+    exposed = {SLOTS[e.disk.slot] for e in case.journal.exposures if e.disk.vm == case.disk.vm}
+    entries = case.vm.config.entries.values()
+    stuck = (exposed & {entry.slot for entry in entries if entry.pending_delete}) - {
+        *case.vm.damage
+    }
+    if len(stuck) > 1 and not case.entry.pending_delete:
+        return f"our unplugs have hidden {len(stuck)} slots of this VM, and only those are retried"
     if case.fences:
         return (
             f"another attempt's fence stands, and expires at {rfc3339(case.fences[0].expires_at)}"

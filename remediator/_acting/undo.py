@@ -2,6 +2,7 @@
 
 import shlex
 
+from csi_ghost._reading import Reader
 from csi_ghost._records.ledger import Attempt, Outcome
 from csi_ghost.clock import rfc3339
 from csi_ghost.errors import Unknown, or_unknown
@@ -11,6 +12,7 @@ from csi_ghost.proxmox.vms import QemuView, VmStatus
 from csi_ghost.report import NodeVm, Report
 from csi_ghost.volumes import SLOTS, VolumeId
 from remediator._acting.write import write
+from remediator._deciding import needs
 from remediator._deciding.guards import other_holder
 
 
@@ -46,6 +48,12 @@ def obstacle(attempt: Attempt, vm: NodeVm, report: Report, now: float) -> str | 
     if isinstance(view := vm.monitor, QemuView) and slot in view.leaked | view.leftover:
         return f"{slot} is damaged, so the disk would fail to attach or be ejected"
     return other_holder(report, vm.vm.id, volume, cluster.volumes.get(volume, ()))
+
+
+def missing_right(reader: Reader, attempt: Attempt) -> Unknown | None:
+    volume = VolumeId.parse(attempt.disk.volume)
+    wanted = needs.to_set(attempt.disk.vm, volume) if volume else []
+    return next(needs.refusals(reader, wanted), None)
 
 
 def command(attempt: Attempt, vm: NodeVm) -> str:

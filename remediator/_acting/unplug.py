@@ -22,7 +22,7 @@ from csi_ghost.volumes import SLOTS
 from remediator._acting.turn import Tools, Turn
 from remediator._acting.write import write
 from remediator._deciding import needs
-from remediator._deciding.case import Case, Hold
+from remediator._deciding.case import Case
 
 _PUT_BACK_TRIES = 3
 _IN_QEMU = {
@@ -117,8 +117,8 @@ def may_not_revert(tools: Tools, vm: NodeVm, entry: Entry) -> str | None:
     """The answer is kept for minutes, so a slow Proxmox is best asked before the last read."""
     volume = entry.drive.volume
     wanted = needs.to_set(vm.vm.id, volume) if volume and not entry.pending_add else []
-    answers = map(needs.Needs(tools.observer, tools.clock).ask, wanted)
-    return next((answer.detail for answer in answers if isinstance(answer, Hold)), None)
+    missing = (r for r in needs.refusals(tools.observer, wanted) if r.status == 403)
+    return next((refusal.cause for refusal in missing), None)
 
 
 def delete(proxmox: Proxmox, vm: NodeVm, entry: Entry) -> Removal:
@@ -132,7 +132,11 @@ def delete(proxmox: Proxmox, vm: NodeVm, entry: Entry) -> Removal:
     else:
         left = config.entries.get(entry.slot)
         is_gone = left is None or left.drive.volume != entry.drive.volume
-        seen = "the disk is gone" if is_gone else "its entry is still in the config"
+        seen = (
+            "the disk is out of the VM, with its data intact"
+            if is_gone
+            else "its entry is still in the config"
+        )
     if written.is_unanswered or (is_gone is None and not error):
         # Even if the disk is gone: it may not have been our PUT, which could still land.
         outcome = Outcome.UNKNOWN

@@ -1,6 +1,6 @@
 """What a subject needs that no look reads: rights, above all. Answers are kept for a while."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeAlias
 
 from msgspec import Struct
@@ -50,6 +50,12 @@ class Needs:
 
     def forget(self) -> None:
         self._answers.clear()
+
+
+def refusals(reader: Reader, rights: Iterable[Need]) -> Iterator[Unknown]:
+    """Each of these rights that is missing, or could not be asked for."""
+    answers = (or_unknown(need.check, reader, *need.arguments) for need in dict.fromkeys(rights))
+    return (answer for answer in answers if isinstance(answer, Unknown))
 
 
 def right(wanted: Right) -> Need:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from csi_ghost._reading import Reader
-from csi_ghost.errors import Unknown, or_unknown
+from csi_ghost.errors import Unknown
 from csi_ghost.permissions import DETACH, action_rights
 from csi_ghost.report import NodeVm, Report
 from remediator._deciding import needs
@@ -13,8 +13,7 @@ def missing_for(action: str, reader: Reader, report: Report) -> list[Unknown]:
     """What is missing holds that action alone, and leaves the service ready."""
     wanted = [*map(needs.right, action_rights(action))]
     wanted += (need for vm in report.vms for need in _on_vm(action, vm))
-    answers = (or_unknown(need.check, reader, *need.arguments) for need in dict.fromkeys(wanted))
-    return list(dict.fromkeys(answer for answer in answers if isinstance(answer, Unknown)))
+    return list(dict.fromkeys(needs.refusals(reader, wanted)))
 
 
 def _on_vm(action: str, vm: NodeVm) -> Iterator[needs.Need]:
