@@ -20,7 +20,7 @@ import pytest
 from tests.safety.safeguards import STEPS, TESTS
 
 ROOT = Path(__file__).parents[2]
-_CPU_SECONDS_PER_TEST = 30
+_CPU_SECONDS_PER_TEST = 20
 _LIBRARIES = ("aiohttp.test_utils", "hypothesis", "kubernetes", "proxmoxer", "simulator", "typer")
 
 
@@ -130,7 +130,7 @@ def main():
             for mutant in pool.apply(_mutants)
             if any(word in mutant.name for word in options.words or [""])
         ]
-        for mutant, killer in pool.imap(_killer, chosen):
+        for mutant, killer in pool.imap_unordered(_killer, chosen):
             killers[mutant.name] = killer
             print(f"{mutant.name:<52}{(killer or 'SURVIVED').rpartition('::')[2]}", flush=True)
         # A test that fails anyway has noticed nothing.

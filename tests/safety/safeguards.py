@@ -17,11 +17,8 @@ def _acting(module, old, new):
     return f"remediator/_acting/{module}.py", old, new
 
 
-_NO_DIGEST = _acting(
-    "write",
-    "proxmox.update(vm, digest, **params)",
-    "proxmox.update(vm, proxmox.config(vm).digest, **params)",
-)
+_NO_DIGEST = ("csi_ghost/proxmox/client.py", "**params, digest=digest)", "**params)")
+_LATER_DIGEST = _acting("write", "update(vm, digest,", "update(vm, proxmox.config(vm).digest,")
 _NO_FENCE = _acting("detach", "_raise_fences(turn, case, fences)", "pass")
 _NO_PUT_BACK = _acting("unplug", "_PUT_BACK_TRIES = 3", "_PUT_BACK_TRIES = 0")
 _NO_MENDING = _acting("placeholder", "for _ in range(4):", "for _ in ():")
@@ -29,13 +26,14 @@ _NO_MENDING = _acting("placeholder", "for _ in range(4):", "for _ in ():")
 # A name: the test files that must notice, a word in the likeliest test, then a file, a text in it
 # and its replacement.
 STEPS = {
-    "all: the digest of the read that decided": (_DETACH, "reused", *_NO_DIGEST),
+    "all: the digest": (_DETACH, "reused", *_NO_DIGEST),
+    "all: the digest of the read that decided": (("interruptions",), "reused", *_LATER_DIGEST),
     "all: the Lease": (
         _DETACH,
         "waits_while",
-        "remediator/engine.py",
-        "if not has_lease:",
-        "if not (has_lease or self._tools.lease.renew()):",
+        "remediator/_remembering/lease.py",
+        "if lease and not is_ours",
+        "if False",
     ),
     "all: the Lease, asked again": (
         _DETACH,

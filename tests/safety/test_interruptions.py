@@ -71,3 +71,13 @@ def test_a_slot_that_was_hidden_as_the_process_died_is_paged_by_the_next(lab, gh
     lab.sim.clear_faults()
     scrape = lab.remediator().run(2 * MINUTE).scrape()
     assert scrape.value("slot_exposed", k8s_node="worker-1", slot=ghost.slot) == 1
+
+
+def test_a_slot_that_is_reused_just_after_the_last_read_is_left_alone(lab, ghost):
+    def reuse(*_):
+        if lab.ledger["attempts"] and ghost.present:
+            ghost.vm.remove_disk(ghost.slot)
+            lab.world.attach("worker-1", slot=ghost.slot)
+
+    lab.sim.after(reuse, method="PATCH", path="/configmaps/")
+    assert lab.remediator().alert().run_until(lambda: lab.puts).outcomes == {"rejected": 1}
