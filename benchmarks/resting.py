@@ -41,16 +41,20 @@ def at_rest(pairs: Sequence[Pair]) -> list[Rest]:
     for pair in pairs:
         pair.remediator.wait_until(pair.is_at_rest, "the ghost is held", _PATIENCE)
         pair.exporter.proxmox.clear_log()
+    settled_at = time.time()
     before = [pair.api_bytes for pair in pairs]
     time.sleep(_WINDOW)
     sent = [pair.api_bytes - then for pair, then in zip(pairs, before, strict=True)]
-    return [Rest(n * 60 / _WINDOW, _calls(pair)) for n, pair in zip(sent, pairs, strict=True)]
+    calls = [_calls(pair, settled_at) for pair in pairs]
+    return [Rest(n * 60 / _WINDOW, made) for n, made in zip(sent, calls, strict=True)]
 
 
-def _calls(pair: Pair) -> float:
+def _calls(pair: Pair, settled_at: float) -> float:
     exporter, remediator = pair.exporter, pair.remediator
-    remediator.wait_until(lambda: remediator.surveys()[1:], "a second survey ends", _PATIENCE)
+    # A start and a first alert may each bring a survey out of turn.
+    last = sum(survey.time <= settled_at for survey in remediator.surveys()) - 1
+    remediator.wait_until(lambda: remediator.surveys()[last + 1 :], "a survey ends", _PATIENCE)
     if not pair.is_at_rest():
         raise RuntimeError(f"the services did not stay at rest\n{remediator.log_tail()}")
     of_refreshes = exporter.calls_a_minute(exporter.listings())
-    return of_refreshes + remediator.calls_a_minute(remediator.surveys())
+    return of_refreshes + remediator.calls_a_minute(remediator.surveys()[last:])
