@@ -22,7 +22,7 @@ spec:
         remediator:
           existingSecret: proxmox-remediator
           # Argo CD cannot look up a token that the chart made, and would change it at every render.
-          webhookToken: {existingSecret: csi-ghost-webhook-token}
+          webhookToken: {existingSecret: own-webhook-token}
         # Needs the Prometheus Operator's CRDs.
         monitoring:
           labels: {release: kube-prometheus-stack}

@@ -41,7 +41,7 @@ exporter:
     existingSecret: ""
     # The key of that Secret that Prometheus and Alertmanager trust. Empty: their system roots.
     caKey: ca.crt
-  # The exporter uses about 100 MB at 100 VMs and 200 MB at 1,000.
+  # docs/performance.md has the memory that each service uses.
   resources:
     requests: {cpu: 50m, memory: 128Mi}
     limits: {memory: 384Mi}
@@ -72,11 +72,12 @@ remediator:
   # detach (the default), reattach, quarantine, limit.
   settings: {}
   # Actions that you dropped from that list, and that still need their rights to take back what
-  # they did. With [limit], the remediator restores the counts that it lowered.
+  # they did. With [limit], the Deployment restores the counts that it lowered; a CronJob does not.
   keepRightsOf: []
   webhookToken:
     # Empty: the chart makes a token and keeps it across upgrades. `helm template`, and so Argo CD,
     # cannot look the old one up and would make a new one each time: name your own Secret there.
+    # Do not name the one that the chart made, such as csi-ghost-webhook-token: Helm would delete it.
     existingSecret: ""
     key: token
   cronJob:
@@ -133,6 +134,8 @@ monitoring:
     runbookUrl: ""
     # By name, such as {CsiGhostVmDisksHigh: {enabled: false}, CsiGhostDisk: {labels: {team: ops}}}.
     # Disabling an alert that drives an action, such as CsiGhostDisk, stops that action too.
+    # The label `namespace` is refused: it must be the release's, because the AlertmanagerConfig
+    # sees no other alerts. A claim's namespace is in `claim_namespace`.
     alerts: {}
   alertmanagerConfig:
     enabled: false
