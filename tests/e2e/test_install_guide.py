@@ -76,6 +76,8 @@ class Operator:
             case ["role", "add", role, "--privs", privileges]:
                 assert role not in self._roles
                 self._roles[role] = set(privileges.split(","))
+            case ["role", "delete", role]:
+                del self._roles[role]
             case ["acl", "modify", path, "--users" | "--tokens", holders, "--roles", roles]:
                 for holder in holders.split(","):
                     self._acl[holder, path].update(*(self._roles[r] for r in roles.split(",")))
@@ -93,7 +95,9 @@ def test_the_install_page_leads_from_nothing_to_a_live_remediator_and_back(site,
     operator = Operator(site, tmp_path)
     operator.follow("Proxmox tokens")
     operator.follow("Optional rights")
-    assert "missing" not in operator.follow("The chart")
+    printed = operator.follow("The chart")
+    assert "missing" not in printed
+    assert printed.count("names no image") == 1
     assert operator.pod("exporter").container["image"].endswith(f"own/csi-ghost:{__version__}")
     operator.follow("Without it")
     [secret] = operator.release.objects("secrets")
@@ -109,6 +113,8 @@ def test_the_install_page_leads_from_nothing_to_a_live_remediator_and_back(site,
         eventually(lambda: not ghost.present and not site.fences(), "the ghost is detached")
 
     assert "missing" not in operator.follow("Actions")
+    operator.follow("Stopping at once")
+    assert "looking into it" in str(site.api.items(namespaced("csi-ghost", "configmaps")))
 
     node = site.api.get(f"{CSI_NODES}/worker-1")
     lowered = [node["spec"]["drivers"][0] | {"allocatable": {"count": 3}}]
@@ -119,9 +125,11 @@ def test_the_install_page_leads_from_nothing_to_a_live_remediator_and_back(site,
     assert (restored["spec"], restored["metadata"].get("annotations")) == (node["spec"], None)
     assert operator.release.objects() == []
     assert site.api.items(namespaced("csi-ghost", "configmaps")) == []
+    operator.follow("Removing the credentials")
+    assert site.api.items(namespaced("csi-ghost", "secrets")) == []
 
     operator.follow("Flux, Argo CD and plain manifests")
-    own = site.api.get(f"{namespaced('csi-ghost', 'secrets')}/csi-ghost-webhook-token")
+    own = site.api.get(f"{namespaced('csi-ghost', 'secrets')}/own-webhook-token")
     assert re.fullmatch(rb"[0-9a-f]{64}", base64.b64decode(own["data"]["token"]))
 
 
