@@ -133,7 +133,7 @@ STEPS = {
     ),
     "reattach: reading again": (
         _REATTACH,
-        "read_again",
+        "watch_lags",
         *_acting(
             "reattach/steps",
             ".entries[0])\n    case = turn.confirm(case)",

@@ -81,3 +81,12 @@ def test_a_slot_that_is_reused_just_after_the_last_read_is_left_alone(lab, ghost
 
     lab.sim.after(reuse, method="PATCH", path="/configmaps/")
     assert lab.remediator().alert().run_until(lambda: lab.puts).outcomes == {"rejected": 1}
+
+
+def test_a_pod_that_starts_while_the_watch_lags_is_seen_before_the_entry_goes(lab, world):
+    disk = world.strand_pod("worker-1", "pending")
+    started = replica(lab, "reattach").run_until(lambda: statuses(lab))
+    world.kubernetes.lag()
+    start_the_pod(lab, disk)
+    started.run(30)
+    assert lab.puts == []
