@@ -254,7 +254,7 @@ STEPS = {
         *_acting("limit", "if acts := scene.under_way(NAME):", "if acts := ():"),
     ),
     "the state machine alone: the digest": (_MACHINE, "", *_NO_DIGEST),
-    "the state machine alone: the fence": (_MACHINE, "", *_NO_FENCE),
+    "the state machine alone: the fence": (_MACHINE, "returns", *_NO_FENCE),
     "the state machine alone: the revert": (_MACHINE, "", *_NO_PUT_BACK),
     "the state machine alone: the revert of boot": (_MACHINE, "", *_NO_MENDING),
 }

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from tests.safety.chaos import sequence
+from tests.safety.chaos import Sequence, Setup, Strike, Work, sequence
 from tests.safety.machine import open_rig
 
 SEQUENCES, PARTS = 60, 2
@@ -19,3 +19,12 @@ def test_no_sequence_harms_a_pod_breaks_a_cap_or_leaves_work_undone(part):
             assert not violation, f"python -m tests.safety.machine --explain {number}"
     steps = ("detach", "put back", "ask again", "placeholder", "release", "lower", "raise")
     assert [step for step in steps if not tally[f"step: {step}"]] == []
+
+
+def test_a_pod_that_returns_just_before_the_put_comes_to_no_harm():
+    """Too rare for the first sequences to be sure of meeting it."""
+    adoption = Strike("before", "detach", 1, ("pods_return_for_all_ghosts",))
+    setup, tally = Setup((("worker-1", "plain"),), ambushes=(adoption,)), Counter()
+    with open_rig() as rig:
+        assert rig.violation(Sequence(setup, (Work(0, 1),)), tally) is None
+    assert tally["step: detach"] == tally["struck by: pods_return_for_all_ghosts"] == 1
