@@ -64,6 +64,8 @@ class Engine:
         self.holder = f"{socket.gethostname()}/{uuid.uuid4().hex[:8]}"
         # Several looks to a wait, however short it is set.
         self.poll_interval = min(max(policy.settings.confirm_after / 6, 0.2), 5)
+        # A turn that stands down leaves no attempt, and must still make way for the others.
+        self._turns: dict[tuple[str, Disk], float] = {}
         lease = Lease(kube, self.holder, clock)
         self._tools = Tools(observer, self.store, lease, Fences(kube), self.announcer, clock)
 
@@ -85,7 +87,7 @@ class Engine:
         known = records if isinstance(records, Records) else Records()
         self._tidy(steps, known)
         if cleared := [(name, disk) for name, step in steps.items() for disk in step.waiting]:
-            action, disk = min(cleared, key=_precedence(steps, known))
+            action, disk = min(cleared, key=_precedence(steps, known, self._turns))
             steps |= self._take_turn(steps, action, disk, asked)
         for name, step in steps.items():
             self.announcer.holding(step.holds, name)
@@ -107,6 +109,10 @@ class Engine:
             return {}
 
         step = steps[action]
+        self._turns = {
+            key: at for key, at in self._turns.items() if key[1] in steps[key[0]].look.cases
+        }
+        self._turns[action, disk] = self.clock.now()
         result = self._carry_out(action, step.look, disk, asked)
         # This subject is confirmed anew before it is tried again. So are all those of a VM that
         # rejected it, which has no back-off and could otherwise keep other VMs from their turn.
@@ -163,7 +169,7 @@ def _judged(look: Look, scopes: Sequence[Scope]) -> Step:
 
 
 def _precedence(
-    steps: Mapping[str, Step], records: Records
+    steps: Mapping[str, Step], records: Records, turns: Mapping[tuple[str, Disk], float]
 ) -> Callable[[tuple[str, Disk]], tuple[bool, float, float]]:
     """What is under way goes first, then what was tried least recently, so that none starves."""
     tried: dict[tuple[str, object], float] = {}
@@ -173,6 +179,7 @@ def _precedence(
     def rank(candidate: tuple[str, Disk]) -> tuple[bool, float, float]:
         action, disk = candidate
         is_new = steps[action].look.subjects[disk].act is None
-        return is_new, tried.get((action, disk.key), 0), tried.get((action, disk.vm), 0)
+        last = max(tried.get((action, disk.key), 0), turns.get(candidate, 0))
+        return is_new, last, tried.get((action, disk.vm), 0)
 
     return rank

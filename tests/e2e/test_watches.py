@@ -183,8 +183,8 @@ def test_an_attachment_that_the_watch_has_not_brought_stops_the_detach(plane, st
     names = wanted_again[0].attachment_name, "under-another-name"
     for name, disk in zip(names, wanted_again, strict=True):
         plane.api.create(ATTACHMENTS, manifests.attachment(name, disk.volume.pv, node.name))
-    for _ in range(4):
-        time.sleep(0.7)
+    time.sleep(2.1)
+    for _ in range(3):  # Each ghost gets one turn.
         replica.look()
     assert not any(name.encode() in chunk for name in names for chunk in wire.carried)
     assert [disk.present for disk in (*wanted_again, ghost)] == [True, True, False]

@@ -5,7 +5,7 @@ from enum import StrEnum
 
 
 class Window(StrEnum):
-    """What no order of steps and no granted right can close. docs/safety.md lists the same."""
+    """What stays open with the steps that we take and the rights given. See docs/safety.md."""
 
     NO_RIGHT_TO_REVERT = "a pod took a slot that our failed unplug hid, with no right to revert"
     NO_ANSWER = "a pod took a slot that our failed unplug hid, after an unanswered PUT or a crash"
