@@ -44,6 +44,8 @@ class SlotMap(Struct, frozen=True):
     def summary(self) -> str:
         limit, uses = self.vm.node.attach_limit, [cell.use for cell in self.cells]
         unusable = [use for use in (Use.DAMAGED, Use.QUARANTINED) if use in uses]
+        original = self.vm.node.original_limit
+        lowered = "" if original is None else f" (csi-ghost lowered it from {original})"
         return ", ".join(
             [
                 counted(len(self.vm.csi_slots), "CSI disk"),
@@ -51,7 +53,7 @@ class SlotMap(Struct, frozen=True):
                 counted(self.ghosts, "ghost"),
                 *(f"{uses.count(use)} {use.meaning}" for use in unusable),
                 f"{len(DRIVER_SLOTS - self.vm.config.entries.keys() - self.vm.damage.keys())} free",
-                "no limit" if limit is None else f"limit {limit}",
+                "no limit" if limit is None else f"limit {limit}{lowered}",
             ]
         )
 
@@ -73,9 +75,12 @@ def slot_maps(report: Report) -> list[SlotMap]:
 def _slot_map(vm: NodeVm, findings: Sequence[Finding]) -> SlotMap:
     ghosts = {finding.slot for finding in findings if finding.kind is Kind.GHOST}
     # A volume that is stuck attaching has a slot, though Kubernetes does not know it yet.
-    slotless = {f.volume for f in findings if f.volume and f.slot is None}
+    # A duplicate is found in one of its slots, and is a danger in all.
+    anywhere = {
+        f.volume for f in findings if f.volume and (f.slot is None or f.kind is Kind.DUPLICATE_SLOT)
+    }
     troubled = {finding.slot for finding in findings}
-    troubled |= {slot for slot, e in vm.config.entries.items() if e.drive.volume in slotless}
+    troubled |= {slot for slot, e in vm.config.entries.items() if e.drive.volume in anywhere}
     settled = {va.volume for va in vm.attachments if va.is_settled}
 
     def cell(slot: Slot) -> Cell:

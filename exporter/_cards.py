@@ -104,6 +104,10 @@ class Card:
             slot = slots.get(f.volume) if f.slot is None and f.volume else f.slot
             subject = "-".join(filter(None, (f.kind, f.pv or f.attachment or str(f.volume or ""))))
             grouped[subject if slot is None else slot].append(f)
+            if f.kind is Kind.DUPLICATE_SLOT:
+                for twin, entry in entries.items():
+                    if twin != slot and entry.drive.volume == f.volume:
+                        grouped[twin].append(f)
         for slot in SLOTS.values() if self.vm and with_empty else entries:
             grouped.setdefault(slot, [])
         attachments = {va.volume: va for va in self.vm.attachments if va.volume} if self.vm else {}

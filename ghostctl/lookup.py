@@ -118,7 +118,8 @@ def narrowed(report: Report, node: str) -> Report:
 
 def advisor_for(report: Report, settings: Settings, kube: KubeReader) -> Advisor:
     """The ledger keeps advice from repeating what has failed. Without it, advice is still safe."""
-    records = or_unknown(read_records, kube) if report.findings else None
+    is_moving = any(not va.is_settled for vm in report.vms for va in vm.attachments)
+    records = or_unknown(read_records, kube) if report.findings or is_moving else None
     return Advisor(report, Context.of(settings, None if isinstance(records, Unknown) else records))
 
 

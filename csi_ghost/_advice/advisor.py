@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 
+from msgspec.structs import replace
+
 from csi_ghost._advice import attachments, disks, obstacles, slots
 from csi_ghost._advice.case import Case, Scene
 from csi_ghost._advice.context import Context
@@ -50,24 +52,32 @@ class Advisor:
         self.sees_storm = report.is_storm
         is_storm = self.sees_storm or self.context.remembers_storm(report.snapshot.taken_at)
         vms = {vm.vm.id: vm for vm in report.vms}
+        self._by_name = {vm.node.name: vm for vm in report.vms}
         self._scene = Scene(report, self.context, is_storm, dict(vms.items()), dict(by_node))
 
     def advise(self, finding: Finding) -> Advice:
-        case = Case(finding, self._scene)
+        case, vm = Case(finding, self._scene), self._by_name.get(finding.node or "")
+        if vm and not self._scene.is_storm and (urgent := obstacles.exposed(case, vm)):
+            return urgent
         if finding.kind in _ANYWHERE:
-            return _ANYWHERE[finding.kind](case)
-        return _ON_A_VM[finding.kind](case, self._scene.vms[finding.vm])
+            return _minding_the_limit(_ANYWHERE[finding.kind](case), vm)
+        if finding.kind is Kind.DAMAGED_SLOT:
+            case = case.conflict or case
+        return _minding_the_limit(
+            _ON_A_VM[case.finding.kind](case, self._scene.vms[finding.vm]), vm
+        )
 
     def advise_on_vm(self, vm: NodeVm, *, unplugs: bool = False) -> Advice | None:
         """What keeps this VM from taking or giving up any disk, which need not be a finding yet."""
         finding = Finding(Kind.STUCK_ATTACHING, "", vm.vm.id, vm.node.name)
-        return obstacles.obstacle(Case(finding, self._scene), vm, unplugs=unplugs)
+        advice = obstacles.obstacle(Case(finding, self._scene), vm, unplugs=unplugs)
+        return advice and _minding_the_limit(advice, vm)
 
     def action_hint(self, advice: Advice) -> Step | None:
         """How an action of ours would help, unless that is among the steps already."""
         action = advice.action
         is_step = any(f"--action {action}" in command for command in advice.commands)
-        if action not in _GAINS or is_step or self._scene.is_storm:
+        if action not in _GAINS or is_step or advice.is_applied or self._scene.is_storm:
             return None
         line = self.context.ghostctl("reconcile", "--action", action)
         return look(f"csi-ghost's {action} action {_GAINS[action]}. See what it would do:", line)
@@ -84,6 +94,13 @@ class Advisor:
                 if advice.changes_something:
                     changed.add(place)
         return [(finding, advice) for advice, finding in plan.items()]
+
+
+def _minding_the_limit(advice: Advice, vm: NodeVm | None) -> Advice:
+    if advice.action != "limit" or vm is None or vm.node.original_limit is None:
+        return advice
+    text = f"{advice.text} csi-ghost has lowered the node's limit, to keep new volumes away."
+    return replace(advice, text=text, is_applied=True)
 
 
 def advise(finding: Finding, report: Report, context: Context | None = None) -> Advice:

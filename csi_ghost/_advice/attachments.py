@@ -157,8 +157,9 @@ def unmapped_node(case: Case) -> Advice:
         "The Node is not Ready, and its VM is either destroyed or hidden from this token.",
         (
             look("As root on any Proxmox host, look for it:", _LIST_VMS),
+            look("See what the token lacks:", case.context.ghostctl("doctor")),
             decide(
-                "If it is there, `ghostctl doctor` says what is missing. Only if it is gone:",
+                "If it is there, mend the token instead. Only if it is gone:",
                 case.context.kubectl("delete", "node", case.node),
             ),
             *wait,

@@ -7,7 +7,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from csi_ghost._advice.context import Context
-from csi_ghost._advice.steps import Step, decide, do
+from csi_ghost._advice.steps import Step, decide, do, look
+from csi_ghost.clock import rfc3339
+from csi_ghost.durations import format_duration
 from csi_ghost.findings import Finding, Kind
 from csi_ghost.kube.objects import Attachment, Cluster, Pod
 from csi_ghost.proxmox.vms import VmConfig, VmId, VmStatus
@@ -73,6 +75,12 @@ class Case(Struct, frozen=True):
         findings = self.scene.findings.get(self.finding.node, ())
         return [replace(self, finding=finding) for finding in findings if finding.kind in kinds]
 
+    @property
+    def conflict(self) -> "Case | None":
+        """The conflict in the same slot, whose cure comes first."""
+        conflicts = self.beside(Kind.SLOT_CONFLICT)
+        return next((c for c in conflicts if c.finding.slot == self.finding.slot), None)
+
     def about(self, attachment: Attachment) -> "Case":
         return replace(self, finding=replace(self.finding, attachment=attachment.name))
 
@@ -86,6 +94,13 @@ class Case(Struct, frozen=True):
         """In a storm it only shows what it would do."""
         apply = () if self.scene.is_storm else ("--apply",)
         return self.context.ghostctl("reconcile", "--node", self.node, *words, *apply)
+
+    def once_allowed(self, action: str, note: str) -> str:
+        """The note of a step that the cap would hold now says when to take it."""
+        if (until := self.context.cap_spent_until(action, self.now)) is None:
+            return note
+        wait = f"{format_duration(until - self.now)}, until {rfc3339(until)}"
+        return f"The cap on {action} is spent, so first wait {wait}. {note}"
 
     def cordoned(self, *steps: Step) -> tuple[Step, ...]:
         if self._is_cordoned:
@@ -105,11 +120,18 @@ class Case(Struct, frozen=True):
         node = self.cluster.nodes.get(self.node)
         return node is not None and node.is_cordoned
 
-    def drain(self) -> Step:
+    def drain(self) -> tuple[Step, ...]:
         flags = "--ignore-daemonsets", "--delete-emptydir-data"
-        return do(
-            "Move the node's pods away. Go on only if this succeeds:",
-            self.context.kubectl("drain", self.node, *flags),
+        return (
+            look(
+                "See which pods have nowhere to go. Those with local volumes stay down until the "
+                "node is back; go on if you can afford that:",
+                self.context.ghostctl("can-drain", self.node),
+            ),
+            do(
+                "Move the node's pods away. Go on only if this succeeds:",
+                self.context.kubectl("drain", self.node, *flags),
+            ),
         )
 
     def cold_restart(self, vm: NodeVm) -> tuple[Step, ...]:
@@ -124,7 +146,7 @@ class Case(Struct, frozen=True):
             f"{note} This applies all that `qm pending {machine.vmid}` shows:",
             f"{machine.qm('shutdown', *force)} && {machine.qm('start')}",
         )
-        return self.drain(), restart, self.uncordon()
+        return *self.drain(), restart, self.uncordon()
 
     def delete_pods(self, pods: Sequence[Pod]) -> Step:
         kubectl, commands = self.context.kubectl, []

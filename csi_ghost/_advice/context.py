@@ -5,12 +5,13 @@ from typing import Self
 
 from msgspec import Struct
 
-from csi_ghost._records.journal import QUIET_FOR, TRIED_FOR, Ending
-from csi_ghost._records.ledger import Disk
+from csi_ghost._records.journal import QUIET_FOR, TRIED_FOR, Act, Ending
+from csi_ghost._records.ledger import Disk, Pause
 from csi_ghost._records.records import Records
 from csi_ghost.findings import Finding
 from csi_ghost.proxmox.vms import VmId
 from csi_ghost.settings import RemediatorSettings, Settings
+from csi_ghost.volumes import VolumeId
 
 
 class Context(Struct, frozen=True):
@@ -42,11 +43,34 @@ class Context(Struct, frozen=True):
         """Kubernetes may look whole again before it is."""
         return self._known.ledger.storm_left(now) > 0
 
-    def pause_of(self, finding: Finding, now: float) -> str | None:
-        for pause in self._known.ledger.active_pauses(now):
-            if pause.scope.covers(finding):
-                return f"{pause.by} paused it ({pause.reason})"
-        return None
+    def pauses_of(self, finding: Finding, now: float) -> list[Pause]:
+        return [p for p in self._known.ledger.active_pauses(now) if p.scope.covers(finding)]
+
+    def resume(self, pause: Pause) -> str:
+        """A pause ends only by the flags that made it."""
+        given = {"--node": pause.scope.k8s_node, "--volume": pause.scope.volume}
+        return self.ghostctl("resume", *(w for f, name in given.items() if name for w in (f, name)))
+
+    def exposed_on(self, vm: VmId, now: float) -> list[Disk]:
+        return [e.disk for e in self._known.journal.exposed(now) if e.disk.vm == vm]
+
+    def cap_spent_until(self, action: str, now: float) -> float | None:
+        cap, window = self.rules.max_detaches, self.rules.window
+        ends = sorted(
+            max(act.counts_until, act.started_at + window, now)
+            for act in self._known.attempts()
+            if act.action == action and act.counts_at(now, window)
+        )
+        return ends[-cap] if 0 < cap <= len(ends) else None
+
+    def last_reattach(self, node: str | None, volume: VolumeId | None, now: float) -> Act | None:
+        acts = (
+            act
+            for act in reversed(self._known.journal.acts_of("reattach"))
+            if (act.disk.k8s_node, act.disk.volume) == (node, str(volume))
+            and (act.outcome is None or now - act.started_at < TRIED_FOR)
+        )
+        return next(acts, None)
 
     def was_written_to(self, finding: Finding, now: float) -> bool:
         return any(

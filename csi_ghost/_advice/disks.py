@@ -22,9 +22,10 @@ _DETACHED = '{"status":{"attached":false,"attachmentMetadata":null}}'
 def lost_disk(case: Case, vm: NodeVm) -> Advice:
     """Kubernetes says attached, and the guest has no such disk."""
     finding, machine = case.finding, case.machine(vm.vm.id)
-    for conflict in case.beside(Kind.SLOT_CONFLICT):
-        if conflict.finding.slot == finding.slot:
-            return slot_conflict(conflict, vm)
+    if conflict := case.conflict:
+        return slot_conflict(conflict, vm)
+    if cure := _under_way(case):
+        return cure
     if finding.cause == Cause.PENDING_DELETE and (cure := _still_held(case, vm)):
         return cure
     if hindrance := obstacle(case, vm, unplugs=finding.cause != Cause.ABSENT):
@@ -63,7 +64,9 @@ def lost_disk(case: Case, vm: NodeVm) -> Advice:
         return storm(case)
     if may_reattach and not has_tried:
         reattach = do(
-            "Take out the dead entry and have the driver attach the disk again:",
+            case.once_allowed(
+                "reattach", "Take out the dead entry and have the driver attach the disk again:"
+            ),
             case.reconcile("--volume", str(finding.volume), "--action", "reattach"),
         )
         otherwise = decide("Go on only if that is held or fails.")
@@ -75,6 +78,24 @@ def lost_disk(case: Case, vm: NodeVm) -> Advice:
         return Advice(text, (*first, *_afresh(case)))
     cause = "Attaching it again has been tried" if has_tried else "The slot may be damaged"
     return Advice(f"{cause}, and only a new QEMU is sure to take the disk.", case.cold_restart(vm))
+
+
+def _under_way(case: Case) -> Advice | None:
+    """Another cure would get between the steps of a reattach."""
+    volume = case.finding.volume
+    act = case.context.last_reattach(case.node, volume, case.now)
+    if act is None or act.outcome is not None:
+        return None
+    go_on = decide(
+        "Only if neither a remediator nor that `ghostctl reconcile` still runs, carry it on:",
+        case.reconcile("--volume", str(volume), "--action", "reattach"),
+    )
+    return Advice(
+        "A reattach is under way, and the pod waits for it. Change nothing meanwhile.",
+        (look("See its step, and what holds it:", case.context.ghostctl("status")), go_on),
+        "reattach",
+        is_applied=True,
+    )
 
 
 def _in_the_way(case: Case, vm: NodeVm) -> Advice | None:
@@ -130,6 +151,8 @@ def slot_conflict(case: Case, vm: NodeVm) -> Advice:
     slot = case.finding.slot
     held = next(entry.drive.file for entry in vm.config.entries.values() if entry.slot == slot)
     if case.finding.cause == Cause.PENDING_REPLACEMENT:
+        if case.machine(vm.vm.id).holds(slot) is False and (cure := _over_a_dead_entry(case, vm)):
+            return cure
         check = decide(
             f"Check {held} before you trust it: the other volume's pod may have used it."
         )
@@ -146,6 +169,32 @@ def slot_conflict(case: Case, vm: NodeVm) -> Advice:
             "has what the pod wrote since. Copy that over before you remove it."
         )
     return Advice(text, (*_afresh(case), check))
+
+
+def _over_a_dead_entry(case: Case, vm: NodeVm) -> Advice | None:
+    """A waiting pod's disk is pending over an entry that QEMU no longer has."""
+    va, slot = case.attachment, case.finding.slot
+    if va is None or slot is None or not case.pods or any(pod.has_started for pod in case.pods):
+        return None
+    waiting = replace(case, finding=replace(case.finding, volume=va.volume))
+    if cure := _under_way(waiting):
+        return cure
+    text = f"QEMU has neither disk: a failed unplug damaged {slot}, and the driver chose it again."
+    if not isinstance(vm.monitor, QemuView):
+        text += " With Sys.Audit on the VM, `reattach` and `quarantine` might spare the restart."
+    is_leak = vm.damage.get(slot) is Damage.LEAK
+    if not is_leak or case.context.has_reattached(waiting.finding, case.now):
+        return Advice(text, case.cold_restart(vm))
+    if case.scene.is_storm:
+        return storm(case)
+    reattach = do(
+        case.once_allowed("reattach", "Block the slot, and have the disk attached in another:"),
+        case.reconcile(
+            "--volume", str(va.volume), "--action", "reattach", "--action", "quarantine"
+        ),
+    )
+    otherwise = decide("Go on only if that is held or fails.")
+    return Advice(text, (reattach, otherwise, *case.cold_restart(vm)), "reattach")
 
 
 def duplicate_slot(case: Case, vm: NodeVm) -> Advice:
@@ -192,4 +241,4 @@ def _own_disk_twice(case: Case, vm: NodeVm) -> Advice:
         "Get the line that deletes them, with the config's digest as it is by then:",
         case.context.ghostctl("explain", case.node),
     )
-    return Advice(text, (case.drain(), stop, again))
+    return Advice(text, (*case.drain(), stop, again))

@@ -16,7 +16,7 @@ def storm(case: Case) -> Advice:
     return Advice(
         STORM_WARNING,
         (
-            *(() if context.pause_of(case.finding, case.now) else (hold,)),
+            *(() if context.pauses_of(case.finding, case.now) else (hold,)),
             look("See what Kubernetes remembers:", context.kubectl("get", "pv,volumeattachments")),
             decide(
                 "If etcd was restored, restore the PVs and claims and let the pods return: the "
@@ -24,6 +24,34 @@ def storm(case: Case) -> Advice:
                 "unused, follow the CsiGhostStorm runbook."
             ),
         ),
+    )
+
+
+def exposed(case: Case, vm: NodeVm) -> Advice | None:
+    """The journal may be behind a revert made by hand, so the config has the last word."""
+    ours = {(disk.slot, disk.volume) for disk in case.context.exposed_on(vm.vm.id, case.now)}
+    slots = [
+        str(slot)
+        for slot, entry in vm.config.entries.items()
+        if entry.pending_delete and (str(slot), str(entry.drive.volume)) in ours
+    ]
+    if not slots:
+        return None
+    machine = case.machine(vm.vm.id)
+    steps = [
+        do(
+            f"{machine.on_host}, cancel the removal. This does not touch QEMU:",
+            machine.set("--revert", ",".join(slots)),
+        )
+    ]
+    if (vm.doubt or vm.config.lock) and (hindrance := obstacle(case, vm, unplugs=False)):
+        steps = [*hindrance.steps, decide("Ask again for the line that cancels the removal.")]
+    return Advice(
+        f"A detach on this VM failed and left {' and '.join(slots)} exposed: the driver takes "
+        "such a slot for free, and the next pod there could mount the old disk. Detach nothing "
+        "more here until that is put right.",
+        case.cordoned(*steps),
+        "quarantine",
     )
 
 

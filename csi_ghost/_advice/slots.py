@@ -42,16 +42,18 @@ def ghost(case: Case, vm: NodeVm) -> Advice:
         )
     if use := _sign_of_use(case, vm, entry):
         return _by_hand(case, vm, entry, use)
-    if pause := context.pause_of(finding, case.now):
-        resume = decide("When that reason is gone, end the pause with `ghostctl resume`.")
-        return Advice(f"Nothing detaches it, because {pause}.", (status, resume), "detach")
+    if pauses := context.pauses_of(finding, case.now):
+        why = " and ".join(f"{pause.by} paused it ({pause.reason})" for pause in pauses)
+        lines = dict.fromkeys(map(context.resume, pauses))
+        resume = decide("When that reason is gone, end the pause:", *lines)
+        return Advice(f"Nothing detaches it, because {why}.", (status, resume), "detach")
 
     cap, window = context.rules.max_detaches, format_duration(context.rules.window)
-    detach = do(
+    note = (
         f"Check and detach the node's ghosts, at most {cap} per {window}. One that it holds back "
-        "may be in use: do not remove that by hand.",
-        case.reconcile(),
+        "may be in use: do not remove that by hand."
     )
+    detach = do(case.once_allowed("detach", note), case.reconcile())
     if context.unplugs_fail(vm.vm.id, case.now):
         return Advice(
             "The last unplug on this VM failed, and repeating it can ruin the slot.",
@@ -64,6 +66,8 @@ def ghost(case: Case, vm: NodeVm) -> Advice:
             "limit",
         )
     text = "Nothing in Kubernetes uses the disk. Detaching it frees the slot and keeps the data."
+    if context.has_failed_on(vm.vm.id):
+        text += " The last unplug on this VM failed. Its back-off is over, so it gets one more try."
     return Advice(text, (detach,), "detach")
 
 

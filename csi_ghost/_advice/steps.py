@@ -31,11 +31,15 @@ def decide(note: str, *commands: str) -> Step:
 
 
 class Advice(Struct, frozen=True):
-    """`action` is the remediator's action that answers this cause, if there is one."""
+    """`action` is the remediator's action that answers this cause, if there is one.
+
+    `is_applied` says that this action has done its part already.
+    """
 
     text: str
     steps: tuple[Step, ...] = ()
     action: str | None = None
+    is_applied: bool = False
 
     @property
     def commands(self) -> list[str]:

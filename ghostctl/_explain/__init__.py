@@ -54,7 +54,16 @@ def run(settings: Settings, name: str, *, as_json: bool) -> Exit:
 
 
 def _is_troubled(answer: Answer) -> bool:
+    return _is_broken(answer) or _awaits_attach(answer)
+
+
+def _is_broken(answer: Answer) -> bool:
     return bool(answer.findings) or any(chain.is_broken for chain in answer.chains)
+
+
+def _awaits_attach(answer: Answer) -> bool:
+    """A node is well while its pods come and go. A pod that was asked about is not, yet."""
+    return not answer.slots and any(chain.awaits_attach for chain in answer.chains)
 
 
 def _as_json(answer: Answer) -> dict[str, object]:
@@ -130,9 +139,11 @@ def _verdict(answer: Answer) -> tuple[str, str]:
     fault = next((chain.first_fault for chain in answer.chains if chain.first_fault), None)
     if fault and fault.state is State.BROKEN and not answer.slots:
         return f"For {subject}, the first broken link is the {fault.name}.", "bold red"
-    if _is_troubled(answer):
+    if _is_broken(answer):
         count = counted(len(answer.findings), "finding") if answer.findings else "waiting pods"
         return f"{subject[0].upper()}{subject[1:]} has {count}.", "bold red"
+    if _awaits_attach(answer):
+        return f"{subject[0].upper()}{subject[1:]} waits for its disk to attach.", "bold yellow"
     if answer.unread:
         return f"Incomplete: not all of {subject} could be read.", "bold yellow"
     if fault:

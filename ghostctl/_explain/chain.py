@@ -44,6 +44,12 @@ class Chain(Struct, frozen=True):
         return next((link for link in self.links if link.state in faults), None)
 
     @property
+    def awaits_attach(self) -> bool:
+        va = self.attachment
+        is_wanted = any(link.name == "pod" for link in self.links)
+        return is_wanted and va is not None and not va.attached and va.deleted_at is None
+
+    @property
     def is_broken(self) -> bool:
         return any(link.state is State.BROKEN for link in self.links)
 
@@ -136,6 +142,8 @@ def _vm_links(
         yield Link("slot", State.BROKEN, f"{where}, {trouble or 'holds it'}, with no attachment")
     elif trouble:
         yield Link("slot", State.BROKEN if is_due else State.NONE, f"{where}, {trouble}")
+    elif twins := [str(s) for s, e in entries.items() if s != slot and e.drive.volume == volume]:
+        yield Link("slot", State.BROKEN, f"{where}, holds it, and so does {' and '.join(twins)}")
     else:
         yield Link("slot", State.OK, where)
     qemu = _qemu_link(slot, vm, is_due)

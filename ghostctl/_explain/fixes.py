@@ -27,6 +27,15 @@ def for_vms(report: Report, advisor: Advisor) -> list[Advice]:
     return [advice for vm in report.vms if (advice := advisor.advise_on_vm(vm))]
 
 
+def for_unread(report: Report, advisor: Advisor) -> Advice:
+    """For a chain that is whole, while something else could not be read."""
+    ghostctl = advisor.context.ghostctl
+    nodes = [*(vm.node.name for vm in report.vms if vm.unseen), *(vm.node for vm in report.blind)]
+    lines = [ghostctl("explain", node) for node in nodes[:3]] or [ghostctl("doctor")]
+    text = "Nothing that was read is in its way, but a VM that was not could hold its disk too."
+    return Advice(text, (look("See to what could not be read:", *lines),))
+
+
 def _for_chain(chain: Chain, report: Report, advisor: Advisor) -> Iterator[Advice]:
     fault, context = chain.first_fault, advisor.context
     if fault is None:

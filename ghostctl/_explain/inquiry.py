@@ -3,12 +3,13 @@
 A pod or a node takes only the VMs that it touches. A volume may be in any VM, so it takes them all.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Struct
 
 from csi_ghost._advice import Advice, Advisor
 from csi_ghost._reading import Reader
+from csi_ghost.durations import format_duration
 from csi_ghost.errors import ApiError, Unknown, or_unknown
 from csi_ghost.findings import Finding, Kind
 from csi_ghost.kube.objects import Attachment, Cluster, Pod
@@ -216,14 +217,16 @@ class Inquiry:
         findings = [f for f in report.findings if any(_bears_on(f, chain) for chain in chains)]
         cures = [advice for _, advice in advisor.plan(findings)]
         cures = cures or fixes.for_chains(chains, report, advisor)
-        notes = []
+        notes, unread = list(_attempts(chains, report, advisor)), list(unread)
         if pod and not cures and not pod.has_started:
             cures = [fixes.look_elsewhere(pod, advisor)]
+        if unread and not cures:
+            cures = [fixes.for_unread(report, advisor)]
         if pod and any(f.node == pod.node and f not in findings for f in report.findings):
             line = advisor.context.ghostctl("explain", pod.node)
             notes.append(f"{pod.node} has findings that do not touch this pod: {line}")
         chains = chains or [Chain([pod_link(one) for one in [pod] if one])]
-        return Answer(kind, name, advisor, chains, findings, cures, list(unread), notes=notes)
+        return Answer(kind, name, advisor, chains, findings, cures, unread, notes=notes)
 
 
 def _cluster(report: Report) -> Cluster:
@@ -239,6 +242,15 @@ def _chains(pod: Pod, report: Report) -> list[Chain]:
         for volume, pvs in cluster.volumes.items()
         if any(pv.claim and pod.uses(pv.claim) for pv in pvs)
     ]
+
+
+def _attempts(chains: Sequence[Chain], report: Report, advisor: Advisor) -> Iterator[str]:
+    now = report.snapshot.taken_at
+    for chain in (chain for chain in chains if chain.first_fault):
+        if act := advisor.context.last_reattach(chain.node, chain.volume, now):
+            state = f"ended as {act.outcome}" if act.outcome else "is under way"
+            age = format_duration(now - act.started_at)
+            yield f"Reattach {act.id}, begun {age} ago by {act.by}, {state}."
 
 
 def _bears_on(finding: Finding, chain: Chain) -> bool:

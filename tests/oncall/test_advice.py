@@ -323,6 +323,78 @@ def test_printed_lines_carry_the_flags_that_were_given_and_are_quoted(lab, ghost
     for words in lines:
         if words[0] == "ghostctl":
             assert words[-len(flags) :] == list(map(str, flags))
-            assert ghostctl(*(word for word in words[1:] if word != "--apply")).status == 0
+            # The node has local volumes, so `can-drain` says no.
+            status = ghostctl(*(word for word in words[1:] if word != "--apply")).status
+            assert status == (1 if words[1] == "can-drain" else 0)
         elif words[0] == "kubectl":
             assert words[-2:] == [f"--kubeconfig={kubeconfig}", "--context=simulator"]
+
+
+def test_an_exposed_slot_is_put_right_before_any_other_detach(lab, operator, command):
+    lab.load("wedged-unplug")
+    command("reconcile", "--apply")
+    lab.clock.sleep(6 * 60)
+    (advice,) = {(f["advice"], *f["commands"]) for f in operator.ask("scan")["findings"]}
+    text, cordon, revert, uncordon = advice
+    assert "failed and left scsi2 exposed" in text
+    assert cordon.startswith("kubectl cordon worker-1")
+    assert revert.startswith("qm set 201 --revert scsi2")
+    assert all(map(operator.run, (cordon, revert, uncordon)))
+    assert "last unplug on this VM failed" in operator.ask("scan")["findings"][0]["advice"]
+
+
+def test_a_spent_cap_says_when_to_try_again(lab, command):
+    lab.load("crowded-vm")
+    command("reconcile", "--apply")
+    assert command("explain", "worker-1").says("The cap on detach is spent, so first wait")
+    lab.clock.sleep(3600)
+    assert not command("explain", "worker-1").says("is spent")
+
+
+def test_the_printed_resume_line_ends_the_pause(lab, operator, command):
+    ghost = lab.load("healthy").leave_ghost("worker-1")
+    command("pause", "--volume", ghost.volid, "--reason", "undo")
+    operator.run(operator.ask("scan")["findings"][0]["steps"][-1]["commands"][0])
+    assert operator.ask("status")["pauses"] == []
+
+
+def test_a_lowered_limit_is_named_and_not_offered_again(lab, command):
+    lab.load("wedged-hotplug")
+    assert command("explain", "worker-1").says("--action limit")
+    command("reconcile", "--action", "limit", "--apply")
+    result = command("explain", "worker-1")
+    assert result.says("limit 4 (csi-ghost lowered it from 24)")
+    assert not result.says("--action limit")
+    assert result.out.index("ghostctl can-drain worker-1") < result.out.index("kubectl drain")
+    assert command("explain", "search/opensearch-data-1").says("Next:")
+    assert command("doctor").says("whose QEMU does not answer")
+
+
+def test_a_disk_pending_over_a_poisoned_ghost_is_reattached(lab, operator, command):
+    world = lab.load("slot-poisoned")
+    lab.grant()
+    volume = world.create_volume()
+    pod = f"{volume.namespace}/{world.pod_comes('worker-1', volume)}"
+    world.settle()
+    (line,) = {line for f in operator.ask("scan")["findings"] for line in f["commands"]}
+    assert f"--volume {volume.volid} --action reattach --action quarantine --apply" in line
+    assert operator.follow(pod) is None
+    assert volume in world.node("worker-1").mounts
+    assert not any("qm shutdown" in line for line in operator.typed)
+    assert world.mishaps() == []
+
+
+def test_a_pod_is_told_that_it_waits_for_a_reattach(lab, command):
+    disk = lab.load("healthy").strand_pod("worker-1", "absent")
+    command("reconcile", "--action", "reattach", "--apply")
+    result = command("explain", pod_of(disk))
+    assert (result.status, result.says("waits for its disk to attach")) == (1, True)
+    assert result.says("Reattach ")
+
+
+def test_a_disk_in_two_slots_is_sound_in_neither(lab, command):
+    disk = lab.load("healthy").attach("worker-1")
+    disk.vm.add_disk(disk.volid)
+    result = command("explain", pod_of(disk))
+    assert result.says("the first broken link is the slot")
+    assert " # ! ! . " in command("scan").out
