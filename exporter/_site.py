@@ -63,6 +63,7 @@ class Site:
                 self._records,
                 self._settings,
                 self._search,
+                is_local=request.remote in ("127.0.0.1", "::1"),
             )
         return _reply(page, "text/html")
 

@@ -1,6 +1,5 @@
 """The status page. It is drawn here from its URL, and works without its script."""
 
-import shlex
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -43,9 +42,7 @@ _TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
     finalize=lambda value: value if isinstance(value, Markup) else printable(str(value)),
 )
-_TEMPLATES.globals.update(
-    counted=counted, duration=format_duration, rfc3339=rfc3339, quoted=shlex.quote
-)
+_TEMPLATES.globals.update(counted=counted, duration=format_duration, rfc3339=rfc3339)
 _TEMPLATES.filters["id"] = lambda key: quote(key, safe="/:")
 
 
@@ -75,8 +72,10 @@ def render_page(
     records: Records | Unknown | None = None,
     settings: Settings | None = None,
     search: Search | None = None,
+    *,
+    is_local: bool = False,
 ) -> str:
-    """`age` is the time since the report was made."""
+    """`age` is the time since the report was made. A local viewer can open the exporter's files."""
     view, settings, search = view or View(), settings or Settings(), search or Search()
     now = report.snapshot.taken_at + (age or 0)
     known = records if isinstance(records, Records) else Records()
@@ -96,6 +95,8 @@ def render_page(
     namespace = settings.kubernetes.namespace
     flags = () if namespace == Settings().kubernetes.namespace else ("-n", namespace)
     context = Context(records=known, flags=flags, rules=settings.remediator)
+    if is_local and settings.kubernetes.kubeconfig:
+        context = Context.of(settings, known)
     advisor = Advisor(report, context)
     holds, history = known.holds(), known.history()[::-1]
 
@@ -123,6 +124,7 @@ def render_page(
         advice_for=partial(_advice_for, advisor),
         hint=advisor.action_hint,
         ghostctl=context.ghostctl,
+        kubectl=context.kubectl,
         records=records,
         mode=records.mode(now) if isinstance(records, Records) else None,
         namespace=namespace,

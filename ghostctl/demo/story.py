@@ -7,6 +7,8 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
+from csi_ghost._advice import Advisor, Context
+from csi_ghost._records.reading import read_records
 from csi_ghost.clock import SystemClock
 from csi_ghost.errors import SettingsError
 from csi_ghost.observer import Observer
@@ -70,7 +72,7 @@ def _play(stage: ExitStack, terminal: Terminal, name: str) -> Exit:
         exporter={"refresh_interval": "1s"},
         remediator={**_RULES, "actions": list(plot.actions), "webhook_token_file": str(token_file)},
     )
-    before, scripted = _scan(config), world.mishaps()
+    (before, context), scripted = _scan(config), world.mishaps()
     terminal.line()
     show_slots(terminal, before)
 
@@ -85,7 +87,7 @@ def _play(stage: ExitStack, terminal: Terminal, name: str) -> Exit:
     for server in (exporter, remediator, *monitoring):
         server.wait_until_ready()
         terminal.line(f"  {server.name:<14}{server.url}")
-    terminal.line(f"  {'try':<14}ghostctl status -c {config}")
+    terminal.line(f"  {'try':<14}{context.ghostctl('status')}")
     carrier = "Prometheus and Alertmanager" if monitoring else "a built-in relay"
     terminal.line(f"  {'actions':<14}{', '.join(plot.actions)}")
     terminal.line(f"  Alerts go through {carrier}.")
@@ -93,12 +95,12 @@ def _play(stage: ExitStack, terminal: Terminal, name: str) -> Exit:
 
     narrator = Narrator(remediator.log, terminal)
     plot.play(Stage(world, narrator, lambda: exported_ghosts(exporter), (exporter, remediator)))
-    after = _scan(config)
+    after, context = _scan(config)
     if before.ghosts or name in PLOTS:
         terminal.heading("Afterwards")
         show_slots(terminal, after)
     if len(after.findings) > len(after.ghosts):
-        show_findings(terminal, after)
+        show_findings(terminal, after, Advisor(after, context))
     show_verdict(terminal, after, is_storm=after.is_storm)
     return _testify(terminal, world, scripted)
 
@@ -107,9 +109,11 @@ def _command(service: str, config: Path) -> list[str]:
     return [sys.executable, "-m", f"{service}.main", f"--config.file={config}", "--log.format=json"]
 
 
-def _scan(config: Path) -> Report:
-    with Observer(load_settings([config], {}), SystemClock()) as observer:
-        return observer.refresh()
+def _scan(config: Path) -> tuple[Report, Context]:
+    """The context keeps a pasted line from reaching the reader's real cluster."""
+    settings = load_settings([config], {})
+    with Observer(settings, SystemClock()) as observer:
+        return observer.refresh(), Context.of(settings, read_records(observer.kube))
 
 
 def _testify(terminal: Terminal, world: World, scripted: list[Mishap]) -> Exit:
