@@ -4,10 +4,12 @@ import argparse
 import os
 import signal
 import sys
+import threading
 from pathlib import Path
 
 from simulator.scenarios import SCENARIOS, scenario
 from simulator.serving import Simulator
+from simulator.world import World
 
 _STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT}
 
@@ -36,6 +38,19 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _stalled(name: str) -> set[tuple[str, str]]:
+    """The nodes and volumes that a scenario shows halfway, found by letting a copy of it go on."""
+    return {(s.args[0].name, s.args[1].volid) for s in scenario(name).steps() if s()}
+
+
+def _work(world: World, stalled: set[tuple[str, str]], stop: threading.Event) -> None:
+    """Plays controller, driver and kubelet, so that a cure can be seen."""
+    while not stop.wait(1):
+        for step in world.steps():
+            if (step.args[0].name, step.args[1].volid) not in stalled:
+                step()
+
+
 def _serve(options: argparse.Namespace) -> None:
     directory: Path = options.state_dir
     os.umask(0o022)
@@ -49,11 +64,15 @@ def _serve(options: argparse.Namespace) -> None:
         kubernetes_port=options.kubernetes_port,
         log_size=0,
     ) as simulator:
+        stop = threading.Event()
+        work = simulator.world, _stalled(options.scenario), stop
+        threading.Thread(target=_work, args=work, name="actors", daemon=True).start()
         config = simulator.write_config(directory, relative=True)
         for endpoint in simulator.endpoints:
             print(f"{endpoint.api} {endpoint.region}".ljust(12), endpoint.url)
         print(f"Serving {options.scenario}; the settings are in {config}", flush=True)
         signal.sigwait(_STOP_SIGNALS)
+        stop.set()
         for harm in simulator.world.harm():
             print(f"harm: {harm}", file=sys.stderr)
 
