@@ -97,9 +97,11 @@ def node_names(ctx: typer.Context, incomplete: str) -> list[str]:
 
     from csi_ghost.kube._reader import KubeReader, Page
     from csi_ghost.kube.wire import Object
+    from csi_ghost.logs import configure_logs
     from csi_ghost.permissions import NODES
     from csi_ghost.settings import load_settings
 
+    configure_logs("error", "logfmt")
     flags = ctx.params
     try:
         settings = load_settings(

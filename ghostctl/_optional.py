@@ -81,12 +81,25 @@ _PRIVILEGES = (
         _storages,
     ),
     _Privilege(DETACH, f"what {STORAGE_AUDIT} needs on the id that owns the volumes", _owners),
-    _Privilege(CDROM, "the placeholder with which `quarantine` blocks a poisoned slot"),
+    _Privilege(
+        CDROM,
+        "the placeholder with which `quarantine` blocks a poisoned slot",
+        before_9="the placeholder needs the monitor",
+    ),
 )
 
 
 class _Version(Struct):
     version: str
+
+    @property
+    def is_before_9(self) -> bool:
+        return self.version.startswith(("7.", "8."))
+
+
+def is_before_9(reader: Reader, region: str) -> bool:
+    running = or_unknown(reader.proxmox(region).get, "version", _Version)
+    return isinstance(running, _Version) and running.is_before_9
 
 
 def check_privileges(
@@ -99,7 +112,6 @@ def check_privileges(
     if isinstance(running, Unknown):
         yield Check.of(Level.WARN, running, "its version is unknown: ")
         return
-    is_old = running.version.startswith(("7.", "8."))
     for privilege in _PRIVILEGES:
         paths = privilege.places(report, region)
         if not (paths and (for_remediator or privilege.serves_exporter)):
@@ -108,7 +120,7 @@ def check_privileges(
         lacking = [paths[path] for path, may in granted.items() if may is False]
         if unknown := next((may for may in granted.values() if isinstance(may, Unknown)), None):
             yield Check.of(Level.WARN, unknown, f"{privilege.name} could not be checked: ")
-        elif is_old and privilege.before_9:
+        elif running.is_before_9 and privilege.before_9:
             yield Check(
                 Level.NOTE,
                 f"on Proxmox 9, {privilege.name} adds {privilege.adds}. Not recommended on "

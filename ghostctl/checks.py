@@ -237,6 +237,11 @@ def _node_faults(vm: NodeVm, runs_anywhere: bool) -> Iterator[Check]:
             "set it, then drain the node and stop and start the VM",
             qm_set("--scsihw virtio-scsi-single"),
         )
+    if vm.qemu_responsive is False:
+        text = f"{name}, whose QEMU does not answer, so no disk can come or go"
+        yield Check(Level.WARN, text, f"see what `ghostctl explain` says of {node.name}")
+    elif isinstance(vm.status, Unknown):
+        yield Check.of(Level.WARN, vm.status, f"{name}, whose QEMU could not be asked: ")
     if not config.hotplugs_disks:
         text = f"{name}, whose disk hot-plug is off"
         yield Check(Level.FAIL, text, commands=qm_set("--hotplug network,disk,usb"))

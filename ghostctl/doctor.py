@@ -4,12 +4,15 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
+from msgspec.structs import replace
+
 from csi_ghost._reading import Reader
 from csi_ghost.clock import SystemClock
+from csi_ghost.permissions import CDROM, MONITOR
 from csi_ghost.report import Report
 from csi_ghost.settings import Settings
 from csi_ghost.text import counted
-from ghostctl._optional import check_privileges, check_rights
+from ghostctl._optional import check_privileges, check_rights, is_before_9
 from ghostctl.checks import (
     Check,
     Level,
@@ -51,7 +54,7 @@ def _sections(
     must_act = role == "remediator" or not settings.remediator.dry_run
     for_remediator = None if role == "exporter" else Level.FAIL if must_act else Level.WARN
     yield "Settings", check_settings(settings, for_remediator)
-    report = reader.refresh(with_statuses=False)
+    report = reader.refresh()
     for cluster in settings.clusters:
         region = cluster.region
         required = check_proxmox(cluster, reader.proxmox(region), report, for_remediator)
@@ -69,10 +72,18 @@ def _check_actions(
 ) -> Iterator[Check]:
     # The rights of a detach are those of the remediator itself, which are checked already.
     for action in (action for action in settings.remediator.actions if action != "detach"):
-        missing = missing_for(action, reader, report)
-        yield from (Check.of(level, lack, f"{action}: ") for lack in missing)
-        if not missing:
-            yield Check(Level.OK, f"{action} has every right that it needs")
+        checks = []
+        for region in (cluster.region for cluster in settings.clusters):
+            own = replace(report, vms=[vm for vm in report.vms if vm.vm.id.region == region])
+            missing = missing_for(action, reader, own)
+            if action == "quarantine" and is_before_9(reader, region):
+                missing = [m for m in missing if MONITOR not in m.cause and CDROM not in m.cause]
+                text = f"the placeholder needs Proxmox 9, so in {region} it only puts entries back"
+                checks.append(Check(Level.WARN, f"{action}: {text}"))
+            checks += (Check.of(level, lack, f"{action}: ") for lack in missing)
+        yield from dict.fromkeys(checks) or [
+            Check(Level.OK, f"{action} has every right that it needs")
+        ]
 
 
 def _show(terminal: Terminal, title: str, check: Check) -> None:

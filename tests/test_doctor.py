@@ -175,3 +175,11 @@ def test_it_counts_a_key_that_the_driver_skips_as_a_warning(lab, doctor):
     config.write_text(yaml.safe_dump(yaml.safe_load(config.read_text()) | {"logVerbosityLevel": 5}))
     status, warnings = doctor("warn", config=config)
     assert (status, about(warnings, "logVerbosityLevel")["section"]) == (0, "Settings")
+
+
+def test_on_proxmox_8_quarantine_does_not_ask_for_the_monitor(lab, doctor):
+    lab.load("healthy").region().old_errors = True
+    lab.grant("revert")
+    listed = {"remediator": {"actions": ["quarantine"]}}
+    assert doctor("fail", **listed) == (0, [])
+    assert about(doctor("warn", **listed)[1], "the placeholder needs Proxmox 9")

@@ -48,7 +48,8 @@ def run(settings: Settings, *, as_json: bool) -> Exit:
     orphans = sorted(search.orphans, key=lambda o: (order.index(o.kind), o.region, o.volume))
     if as_json:
         rows = [_as_json(orphan, holders, now) for orphan in orphans]
-        unread = {"complete": not search.unread, "unread": search.unread, "commands": search.grants}
+        commands = [line for lines in search.grants for line in lines]
+        unread = {"complete": not search.unread, "unread": search.unread, "commands": commands}
         Terminal().json({**unread, "orphans": rows, "warning": _WARNING})
     else:
         _show(Terminal(), orphans, holders, search, now)
@@ -95,10 +96,11 @@ def _show(
                 terminal.paragraph(f"It is in {place}, and may be mounted.", 4, "yellow")
     if unread:
         terminal.unread(unread)
-    if search.grants:
-        note = "Use a token that may see more, such as the driver's. Or, as root on a Proxmox host:"
+    for lines, regions in search.grants.items():
+        hosts = " and ".join(f"on a host of {region}" for region in regions)
+        note = f"Use a token that may see more, such as the driver's. Or, as root {hosts}:"
         terminal.paragraph(note, 8, "cyan", label="  Next:")
-        for line in search.grants:
+        for line in lines:
             terminal.line(" " * 10, (line, "bold"))
     if orphans:
         size = sum(orphan.size or 0 for orphan in orphans)

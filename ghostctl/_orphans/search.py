@@ -61,7 +61,8 @@ class Search:
     def __init__(self, settings: Settings, kube: KubeReader) -> None:
         self.orphans: list[Orphan] = []
         self.unread: list[str] = []
-        self.grants: list[str] = []
+        # The regions in which each set of lines is to be run.
+        self.grants: dict[tuple[str, ...], list[str]] = defaultdict(list)
         self._settings = settings
         self._kube = kube
         self._sizes: dict[tuple[str, VolumeId], int | None] = {}
@@ -123,7 +124,8 @@ class Search:
                         causes[hidden] = True
                         listing = Listing(listing.storage, listing.host, Unknown(hidden))
                     listings.append(listing)
-                self.grants += [line for lines in storages.grants.values() for line in lines]
+                if grant := tuple(line for lines in storages.grants.values() for line in lines):
+                    self.grants[grant].append(region)
         except ApiError as error:
             causes[str(error)] = True
             listings = []
