@@ -1,6 +1,6 @@
 """A report as Prometheus metrics. What is unknown has no series: it is never zero."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from prometheus_client import Metric, generate_latest
@@ -33,20 +33,51 @@ class _Families(Collector):
         return self.families
 
 
-def render(report: Report) -> bytes:
-    return generate_latest(_Families([*_health(report), *_vms(report), *_findings(report)]))
+@dataclass(frozen=True)
+class _Gauge:
+    name: str
+    meaning: str
+    labels: Sequence[str]
+    samples: Mapping[tuple[object, ...], float | None]
+
+    def text(self) -> bytes:
+        family = GaugeMetricFamily(f"csi_ghost_{self.name}", self.meaning, labels=self.labels)
+        for values, number in self.samples.items():
+            if number is not None:
+                family.add_metric(["" if value is None else str(value) for value in values], number)
+        return generate_latest(_Families([family]))
+
+
+class Texts:
+    """Most gauges are as they were a refresh ago, and laying them out is most of the work."""
+
+    def __init__(self) -> None:
+        self._last: dict[str, tuple[list[object], bytes]] = {}
+
+    def of(self, gauge: _Gauge) -> bytes:
+        samples: list[object] = [*gauge.samples.items()]
+        if gauge.name not in self._last or self._last[gauge.name][0] != samples:
+            self._last[gauge.name] = samples, gauge.text()
+        return self._last[gauge.name][1]
+
+
+def render(report: Report, texts: Texts | None = None) -> bytes:
+    gauges = [*_health(report), *_vms(report), *_findings(report)]
+    return b"".join(map((texts or Texts()).of, gauges))
 
 
 class Ages:
     """Each VM's age counts up between refreshes. Labels are laid out once, for quick scrapes."""
 
-    def __init__(self, report: Report | None = None) -> None:
-        ages = [(_vm_labels(vm), report.age_of(vm)) for vm in report.vms] if report else []
-        family = _gauge("vm_data_age_seconds", "How long ago the VM's config was read.", _VM, ages)
-        lines = generate_latest(_Families([family])).split(b"\n")[:-1]
+    def __init__(self, report: Report | None = None, texts: Texts | None = None) -> None:
+        ages = {_vm_labels(vm): report.age_of(vm) for vm in report.vms} if report else {}
+        known = {labels: age for labels, age in ages.items() if age is not None}
+        meaning, blanks = "How long ago the VM's config was read.", ((vm, 0) for vm in known)
+        text = (texts or Texts()).of(_gauge("vm_data_age_seconds", meaning, _VM, blanks))
+        lines = text.split(b"\n")[:-1]
         self._heading = b"%s\n%s\n" % (lines[0], lines[1])
         series = (line.rpartition(b" ")[0] for line in lines[2:])
-        self._ages = list(zip(series, (sample.value for sample in family.samples), strict=True))
+        self._ages = list(zip(series, known.values(), strict=True))
 
     def render(self, elapsed: float) -> bytes:
         lines = (b"%s %.1f\n" % (series, age + elapsed) for series, age in self._ages)
@@ -58,13 +89,9 @@ def _gauge(
     meaning: str,
     labels: Sequence[str],
     samples: Iterable[tuple[tuple[object, ...], float | None]],
-) -> Metric:
-    family = GaugeMetricFamily(f"csi_ghost_{name}", meaning, labels=labels)
-    # Through a dict, since two findings can share all labels and Prometheus refuses duplicates.
-    for values, number in dict(samples).items():
-        if number is not None:
-            family.add_metric(["" if value is None else str(value) for value in values], number)
-    return family
+) -> _Gauge:
+    # A dict, since two findings can share all labels and Prometheus refuses duplicates.
+    return _Gauge(name, meaning, labels, dict(samples))
 
 
 def _vm_labels(vm: NodeVm) -> tuple[object, ...]:
@@ -80,7 +107,7 @@ def _disk_labels(finding: Finding) -> tuple[object, ...]:
     )
 
 
-def _health(report: Report) -> Iterator[Metric]:
+def _health(report: Report) -> Iterator[_Gauge]:
     sources = [(source, failure is None) for source, failure in report.sources.items()]
     yield _gauge("source_up", "Whether the source was read.", ("source", "pve_cluster"), sources)
     up = [(_vm_labels(vm), 1) for vm in report.vms]
@@ -88,20 +115,21 @@ def _health(report: Report) -> Iterator[Metric]:
     yield _gauge("vm_up", "Whether the VM could be judged. If not, its gauges are absent.", _VM, up)
 
 
-def _vms(report: Report) -> Iterator[Metric]:
-    info = [((*_vm_labels(vm), vm.vm.host, vm.config.name), 1) for vm in report.vms]
+def _vms(report: Report) -> Iterator[_Gauge]:
+    vms = [(_vm_labels(vm), vm) for vm in report.vms]
+    info = [((*labels, vm.vm.host, vm.config.name), 1) for labels, vm in vms]
     yield _gauge("vm_info", "The VM's host and name.", (*_VM, "pve_node", "vm_name"), info)
     for name, meaning, measure in _VM_GAUGES:
-        yield _gauge(f"vm_{name}", meaning, _VM, ((_vm_labels(v), measure(v)) for v in report.vms))
+        yield _gauge(f"vm_{name}", meaning, _VM, ((labels, measure(vm)) for labels, vm in vms))
     findings = report.findings_by_vm()
     ghosts = [
-        (_vm_labels(vm), sum(finding.kind is Kind.GHOST for finding in findings[vm.vm.id]))
-        for vm in report.vms
+        (labels, sum(finding.kind is Kind.GHOST for finding in findings[vm.vm.id]))
+        for labels, vm in vms
     ]
     yield _gauge("vm_ghost_disks", "CSI disks with no VolumeAttachment.", _VM, ghosts)
 
 
-def _findings(report: Report) -> Iterator[Metric]:
+def _findings(report: Report) -> Iterator[_Gauge]:
     ghosts = [(_disk_labels(ghost), 1) for ghost in report.ghosts]
     yield _gauge("disk", "One per ghost.", _DISK, ghosts)
     others = [((f.kind, *_disk_labels(f)), 1) for f in report.findings if f.kind is not Kind.GHOST]

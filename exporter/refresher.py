@@ -11,7 +11,7 @@ from csi_ghost.logs import ProblemLog, log
 from csi_ghost.report import BlindVm, NodeVm, Report
 from csi_ghost.settings import Settings
 from csi_ghost.snapshot import Snapshot
-from exporter.metrics import Ages, render
+from exporter.metrics import Ages, Texts, render
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,7 @@ class Refresher:
         self._shelf_life = 3 * self._interval + READ_DEADLINE
         self._regions = [cluster.region for cluster in settings.clusters]
         self._problems = ProblemLog()
+        self._texts = Texts()
         self._publication = self._withheld(None, "the first refresh has not finished")
         self._moved_at = clock.uptime()
         self._unfinished = 0
@@ -56,7 +57,8 @@ class Refresher:
         self._unfinished += 1
         report = self._observer.refresh()
         taken_at = self._clock.uptime()
-        publication = Publication(report, render(report), taken_at=taken_at, ages=Ages(report))
+        metrics, ages = render(report, self._texts), Ages(report, self._texts)
+        publication = Publication(report, metrics, taken_at=taken_at, ages=ages)
         self._unfinished = 0
         self._note_progress()
         self._publication = publication

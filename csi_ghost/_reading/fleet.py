@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from csi_ghost._reading.poller import Poller, Visit
 from csi_ghost.clock import Clock
 from csi_ghost.diagnosis import diagnose
+from csi_ghost.diagnosis._compared import Compared
 from csi_ghost.errors import Unknown
 from csi_ghost.kube.objects import Cluster
 from csi_ghost.proxmox._reader import ProxmoxReader
@@ -27,6 +28,7 @@ class Fleet:
         # The VMs that were nodes when Kubernetes last answered, with the nodes' names.
         self.nodes: Mapping[VmId, str] = {}
         self._settings = settings
+        self._compared = Compared()
         self._clock = clock
         self._pool = ThreadPoolExecutor(len(self.pollers), "regions")
 
@@ -53,7 +55,7 @@ class Fleet:
         return Snapshot(now, failures, states, cluster)
 
     def report(self, cluster: Cluster | Unknown) -> Report:
-        report = diagnose(self.snapshot(cluster), self._settings)
+        report = diagnose(self.snapshot(cluster), self._settings, self._compared)
         if isinstance(unknown := report.snapshot.cluster, Unknown):
             # The VMs that we knew stay on show, as down, rather than vanish.
             known = self.nodes.items()

@@ -4,7 +4,7 @@ import math
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from functools import partial
 
 from msgspec import Struct
@@ -76,8 +76,19 @@ class Poller:
         visits = [visit for visit in visits if visit.vm in self.memory.known]
         if any(signal.privileges for visit in visits for signal in visit.signals):
             self.rights.renew()
-        make = partial(self._visit, allowances=allowances, until=until)
-        news = list((self._pool.map if len(visits) > 1 else map)(make, self._in_turn(visits)))
+        queue = iter(self._in_turn(visits))
+
+        def lane() -> bool:
+            # A task for each VM would wake this thread at every call, and slow the others down.
+            return sum(self._visit(visit, allowances, until) for visit in queue) > 0
+
+        if len(visits) > 1:
+            lanes = [self._pool.submit(lane) for _ in range(MAX_CONCURRENT_READS)]
+            # Once one has emptied the queue, a lane that still waits behind a probe has no work.
+            wait(lanes, return_when=FIRST_COMPLETED)
+            news = [future.result() for future in lanes if not future.cancel()]
+        else:
+            news = [lane()]
         self._silences.probe(self._pool)
         return any(news)
 

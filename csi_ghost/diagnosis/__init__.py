@@ -1,4 +1,4 @@
-"""From a snapshot to a report. Pure: no reads, no clock, no memory."""
+"""From a snapshot to a report. Pure: no reads, no clock."""
 
 from csi_ghost.diagnosis.fleet import diagnose
 

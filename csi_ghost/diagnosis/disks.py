@@ -32,13 +32,12 @@ def _looks_like_csi(drive: Drive, slot: Slot, vmid: int) -> bool:
 
 
 def disk_findings(vm: NodeVm, cluster: Cluster) -> Iterator[Finding]:
-    return _Comparison(vm, cluster).findings()
+    return _Comparison(vm).findings()
 
 
 class _Comparison:
-    def __init__(self, vm: NodeVm, cluster: Cluster) -> None:
+    def __init__(self, vm: NodeVm) -> None:
         self._vm = vm
-        self._cluster = cluster
         self._attached = {va.volume for va in vm.attachments if va.volume}
         self._claimants: dict[Slot | None, list[Attachment]] = defaultdict(list)
         for va in vm.attachments:

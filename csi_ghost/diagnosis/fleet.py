@@ -5,9 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 
-from csi_ghost.diagnosis._slots import damage, slot_findings
+from csi_ghost.diagnosis._compared import Compared
 from csi_ghost.diagnosis.attachments import attachment_findings
-from csi_ghost.diagnosis.disks import csi_slots, disk_findings
 from csi_ghost.errors import ApiError, Unknown
 from csi_ghost.findings import Finding, Kind
 from csi_ghost.kube.objects import Cluster
@@ -24,7 +23,8 @@ _WRONG_CLUSTER = Unknown.of(
 _URGENCY = {kind: rank for rank, kind in enumerate(Kind)}
 
 
-def diagnose(snapshot: Snapshot, settings: Settings) -> Report:
+def diagnose(snapshot: Snapshot, settings: Settings, compared: Compared | None = None) -> Report:
+    """`compared` only saves time: the report is the same without it."""
     cluster = snapshot.cluster
     if isinstance(cluster, Unknown):
         return Report(snapshot, [], [], [])
@@ -33,13 +33,8 @@ def diagnose(snapshot: Snapshot, settings: Settings) -> Report:
     placements = place_nodes(cluster.nodes.values(), snapshot, settings)
     vm_of = {name: p.vm for name, p in placements.items() if isinstance(p, Placement) and p.vm}
     judged = list(_judge(placements, snapshot, cluster))
-    vms, findings = [], []
-    for vm in judged:
-        if isinstance(vm, NodeVm):
-            of_disks = list(disk_findings(vm, cluster))
-            damaged = damage(vm, of_disks)
-            vms.append(replace(vm, damage=damaged) if damaged else vm)
-            findings += [*of_disks, *slot_findings(vms[-1])]
+    bare = [vm for vm in judged if isinstance(vm, NodeVm)]
+    vms, findings = (compared or Compared()).all(bare, cluster)
 
     mentioned = {*cluster.attachments, *(fence.node for fence in cluster.fences)}
     skipped = cluster.nodes.keys() - placements.keys()
@@ -81,7 +76,7 @@ def _judge(
                     config=state.config,
                     status=state.status,
                     attachments=cluster.attachments.get(name, ()),
-                    csi_slots=csi_slots(vm, state.config, cluster),
+                    csi_slots=frozenset(),
                     monitor=state.monitor,
                     mounts=state.mounts,
                     read_at=state.read_at,
