@@ -149,3 +149,8 @@ def test_every_link_leads_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+def test_the_limits_warn_of_forks_of_the_driver():
+    limits = (ROOT / "README.md").read_text().partition("## Limits")[2].partition("\n## ")[0]
+    assert all(word in limits for word in ("fork", "renames", "virtio"))

@@ -196,6 +196,16 @@ def test_a_ledger_of_format_1_opens_whole(lab):
     assert lab.ledger == json.loads(text) | {"storm_seen_at": 2e9}
 
 
+def test_a_journal_of_format_1_opens_whole(lab):
+    """Likewise."""
+    stored = json.loads((Path(__file__).parent / "journal-v1.json").read_text())
+    lab.write_ledger('{"version": 1}')
+    lab.world.kubernetes.patch(*LEDGER, {"data": {"journal.json": json.dumps(stored)}}, "csi-ghost")
+    lab.remediator().store.update(lambda ledger: ledger.with_storm(2e9))
+    written = json.loads(lab.world.kubernetes.get(*LEDGER, "csi-ghost")["data"]["journal.json"])
+    assert written == stored | {"serial": 8, "trail": [*stored["trail"], written["trail"][-1]]}
+
+
 def test_a_vm_that_keeps_rejecting_neither_starves_the_others_nor_floods_the_record(lab):
     world = lab.load("crowded-vm")
     world.vm(201).file_locked = True
