@@ -201,14 +201,15 @@ class Machine(Struct, frozen=True):
     def drop_leak(self, *slots: Slot) -> Step:
         """`drive_del` takes no digest and would pull a live disk, so each line looks first.
 
-        The first `qm status` stops it on the wrong host, where the second would find no disk.
+        The first `qm status` stops it on the wrong host or a stalled QEMU, which list no disk.
         """
         monitor = ["pvesh", "create", f"/nodes/{self.host}/qemu/{self.vmid}/monitor", "--command"]
+        status = self.qm("status", "--verbose")
         return do(
             f"{self.on_host}, drop the leaked block node. The line does nothing if QEMU has a "
             "disk in the slot by then:",
             *(
-                f"{self.qm('status')} && ! {self.qm('status', '--verbose')} | grep -w {slot} && "
+                f"{status} | grep -w blockstat && ! {status} | grep -w {slot} && "
                 + shlex.join([*monitor, f"drive_del drive-{slot}"])
                 for slot in slots
             ),

@@ -135,6 +135,8 @@ class Operator:
         match verb, list(words):
             case ("pending" | "status", []) | ("status", ["--verbose"]):
                 pass
+            case "status", ["--verbose", "|", "grep", "-w", "blockstat"]:
+                return vm.running and not vm.monitor_stuck
             case "status", ["--verbose", "|", "grep", "-w", slot]:
                 return slot in vm.devices
             case "shutdown", [] | ["--forceStop", "1"]:
