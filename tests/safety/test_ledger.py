@@ -215,7 +215,8 @@ def test_a_vm_that_keeps_rejecting_neither_starves_the_others_nor_floods_the_rec
     assert not elsewhere.present
     assert len(lab.puts) <= 10
     assert len(lab.ledger["attempts"]) == 2
-    assert len(lab.events("GhostDetachRejected", "Node")) <= 2
+    tried = {put.params["delete"] for put in lab.puts if "/201/" in put.path}
+    assert len(lab.events("GhostDetachRejected", "Node")) == len(tried)
 
 
 @pytest.mark.parametrize("status", [200, 595])
