@@ -25,6 +25,7 @@ from csi_ghost.permissions import Right
 TERM = 20  # after which the server ends a watch
 GRACE = 5  # after which we no longer believe that it will
 IDLE = 10 * 60  # a copy that nobody reads for this long is no longer kept current
+_LIFE = 3600  # of a copy, so that a fault which we cannot see does not last
 _LISTING_SPELL = 5 * 60  # how long we only list, where a watch could not be opened
 
 # A stream runs in real time, whichever clock the rest is on.
@@ -55,6 +56,7 @@ class Mirror(Generic[T]):
         self.kind = kind
         self._kube = kube
         self._feed = _Feed(kube, kind, Listing({}, ""))
+        self._listed_at = kube.clock.uptime()
         self._watch_from = kube.clock.uptime() if watch else float("inf")
 
     @property
@@ -72,6 +74,8 @@ class Mirror(Generic[T]):
 
     def current(self) -> list[T] | None:
         """None unless the copy is known to be current."""
+        if self._kube.clock.uptime() - self._listed_at > _LIFE:
+            return None
         try:
             return self._feed.current()
         except ApiError:
@@ -82,6 +86,7 @@ class Mirror(Generic[T]):
         listing = self.kind.list(self._kube, self.known)
         listed = listing.in_order()
         self._feed = _Feed(self._kube, self.kind, listing)
+        self._listed_at = self._kube.clock.uptime()
         if self._kube.clock.uptime() >= self._watch_from:
             try:
                 self._feed.advance()

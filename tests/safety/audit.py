@@ -257,7 +257,8 @@ class Audit:
             self.fail(f"{mishap.kind} in a slot that we hid and could have put back", mishap)
 
     def _judge_boot(self, node):
-        placed = [c for c in self.changes if c.node is node and c.step == "placeholder"]
+        queueing = ("placeholder", "keep placeholder")
+        placed = [c for c in self.changes if c.node is node and c.step in queueing]
         if any(change.is_disturbed or not change.is_answered for change in placed):
             self._allow(Window.STOPPED_UNDER_A_PLACEHOLDER)
             self.unpaged_boots[node] = placed[-1]
@@ -331,7 +332,7 @@ class Audit:
             (node.name, volume.claim)
             for node in cluster.nodes
             for volume, attachment in cluster.waiting(node).items()
-            if not claimed_slot(attachment)
+            if not claimed_slot(attachment) and cluster.could_attach_safely(node, volume)
         ]
         left = {
             "a ghost": [] if cluster.is_storm(cluster.nodes) else cluster.eligible_ghosts(),

@@ -2,7 +2,7 @@
 
 from simulator import DETACH_TOKEN, DRIVER
 from simulator.cluster import claimed_slot
-from simulator.drives import csi_drive, volid_of
+from simulator.drives import DRIVER_SLOTS, csi_drive, is_cdrom, volid_of
 from tests.lab import MINUTE
 from tests.safety.chaos import FAILED_UNPLUGS, NODES, STRANDED
 
@@ -71,6 +71,18 @@ class Cluster:
             or (self.world.wants(node, volume) and self._has_pv(volume))
             or volume.unique_name in in_use
         )
+
+    def could_attach_safely(self, node, volume):
+        """If not, the driver would use a second slot, an unsound one, or another VM's disk."""
+        vm, view = node.vm, node.vm.default_view()
+        if any(other.vm.slot_of(volume.volid) for other in self.nodes if other is not node):
+            return False
+        if any(volid_of(drive) == volume.volid for drive in view.values()):
+            return True
+        lowest = next(slot for slot in DRIVER_SLOTS if slot not in view)
+        own = vm.slot_of(volume.volid)
+        is_hidden = own is not None and not is_cdrom(view.get(own))
+        return not (is_hidden or lowest in vm.deletes or lowest in vm.qemu.leaked)
 
     def eligible_ghosts(self):
         """Those that nothing speaks against, once every fault is over."""

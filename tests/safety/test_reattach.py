@@ -291,3 +291,13 @@ def test_a_cold_start_half_way_ends_with_the_pod_on_its_disk(lab, world):
     disk.vm.start()
     work(lab, started, 10)
     assert (has_its_disk(disk), lab.puts) == (True, [])
+
+
+def test_a_pod_that_appears_elsewhere_does_not_keep_the_attachment_from_being_given_back(
+    lab, world
+):
+    disk = world.strand_pod("worker-1", "pending")
+    started = until_cleared(lab)
+    use_the_claim_elsewhere(lab, disk)
+    work(lab, started, 6 * MINUTE)
+    assert (lab.puts, statuses(lab)) == ([], [CLEARED, HANDED_BACK])

@@ -27,7 +27,9 @@ def pod_running(case: Matter) -> str | None:
             return f"pod {pod.namespace}/{pod.name} has started a container"
     if all(pod.is_deleting for pod in pods):
         return "no pod on this node waits for the volume"
-    return guards.unmet(case, Reason.POD_RUNNING)
+    # A pod elsewhere is a reason not to begin, and none to leave this one unable to mount.
+    is_ending = case.aim == GIVEN_BACK
+    return None if is_ending else guards.unmet(case, Reason.POD_RUNNING)
 
 
 def not_from_driver(case: Matter) -> str | None:
