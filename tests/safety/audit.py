@@ -29,6 +29,7 @@ class Audit:
         self._restores = self._harm_seen = 0
         self._mishaps_seen = dict.fromkeys(cluster.nodes, 0)
         self._backed_up_changes = set()
+        self._patched = {}  # the uid of the attachment that we last patched
         self._boots = dict.fromkeys(cluster.nodes, _BOOT)
         self.unpaged_boots = {}
         self._found = []
@@ -95,6 +96,7 @@ class Audit:
             pairs = ((n, v) for n in self.cluster.nodes for v in self.world.volumes)
             node, volume = next((n, v) for n, v in pairs if n.attachment_name(v) in path)
             step = "ask again" if request.json["status"].get("attached") is False else "bar mount"
+            self._patched[node, volume] = request.json["metadata"].get("uid")
         elif request.method == "PATCH" and "/csinodes/" in path:
             node = self.world.node(path.rpartition("/")[2])
             drivers = request.json.get("spec", {}).get("drivers")
@@ -172,6 +174,10 @@ class Audit:
         device = node.vm.devices.get(slot)
         if change.step == "clear entry" and device:
             return None if (node, slot) in change.plugged else Window.DIGEST_RECURS
+        if change.step == "clear entry" and (change.is_disturbed or not change.is_open):
+            found = self.cluster.attachments(node).get(volume)
+            is_another = found and found["metadata"]["uid"] != self._patched.get((node, volume))
+            return Window.DIGEST_RECURS if is_another else None
         if change.step != "detach" or not (volume and device and device.mounted):
             return None
         signs = (
@@ -244,8 +250,15 @@ class Audit:
 
     def _judge_mishap(self, node, mishap):
         hiding = self._hidings.get((node, mishap.slot))
-        if not hiding or hiding.was_ended_by_us:
-            steps = [c.step for c in self.changes if c.node is node and c.slot == mishap.slot]
+        steps = [c.step for c in self.changes if c.node is node and c.slot == mishap.slot]
+        if (
+            hiding
+            and hiding.was_ended_by_us
+            and mishap.kind == "lost_disk"
+            and steps[-1] == "put back"
+        ):
+            self._allow(Window.FREED_BY_THE_DRIVER)
+        elif not hiding or hiding.was_ended_by_us:
             self.fail(f"{mishap.kind} after {', '.join(steps[-2:]) or 'a write'}", mishap)
         elif "revert" not in self._setup.rights:
             self._allow(Window.NO_RIGHT_TO_REVERT)

@@ -10,11 +10,12 @@ class Window(StrEnum):
     NO_RIGHT_TO_REVERT = "a pod took a slot that our failed unplug hid, with no right to revert"
     NO_ANSWER = "a pod took a slot that our failed unplug hid, after an unanswered PUT or a crash"
     BEFORE_THE_REVERT = "a pod took a slot that our failed unplug hid, before the revert got there"
+    FREED_BY_THE_DRIVER = "the driver removed an entry that we put back, with its eject outstanding"
     FORGOTTEN = "a mounted, idle disk that nothing in Kubernetes names, with no agent to ask"
     RESTORED_UNDER_A_WRITE = "etcd was restored between our last read and our write's effect"
     RESTORED_UNSEEN = "etcd was restored, and the process had never seen what was lost"
     POD_STARTED = "a pod started between our last read of it and the patch of its attachment"
-    DIGEST_RECURS = "a missing disk was plugged in again, same digest, before our delete landed"
+    DIGEST_RECURS = "a missing disk was attached anew, same digest, before our delete landed"
     STOPPED_UNDER_A_PLACEHOLDER = "a VM stopped between our last read and the revert of `boot`"
 
 

@@ -24,6 +24,13 @@ CASES = {
     Window.NO_RIGHT_TO_REVERT: case("plain", STALL, PASS, NEW_POD, rights=()),
     Window.NO_ANSWER: case("plain", STALL, PASS, NEW_POD, ambush=("after", "detach", ("crash",))),
     Window.BEFORE_THE_REVERT: case("plain", STALL, PASS, ambush=("after", "detach", NEW_POD)),
+    Window.FREED_BY_THE_DRIVER: case(
+        "plain",
+        ("unplugs", NODE, "busy"),
+        PASS,
+        ("pods_return_for_all_ghosts",),
+        ("waiting_pods_restart",),
+    ),
     Window.FORGOTTEN: case("", PASS, NEW_POD, RESTORE, Work(1, 1), rights=()),
     Window.RESTORED_UNDER_A_WRITE: case(
         "plain", LATE, PASS, RESTORE, ("pods_return_for_all_ghosts",)
