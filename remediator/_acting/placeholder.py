@@ -31,11 +31,9 @@ def boot_obstacle(config: VmConfig, slot: Slot) -> str | None:
 def mending(config: VmConfig, slot: Slot) -> str | None:
     """The key to revert next, if a write of ours has left one pending."""
     entry = config.entries.get(slot)
-    if entry is None or not entry.is_quarantined:
-        return None
-    if entry.pending_delete:
+    if entry and entry.is_quarantined and entry.pending_delete:
         return str(slot)
-    # Any other pending order is a person's, and not ours to drop.
+    # It stays queued if a late attach overwrites the placeholder. Any other order is a person's.
     ours = ";".join([*(config.boot_order or ()), str(slot)])
     return "boot" if config.pending_boot == f"order={ours}" else None
 

@@ -251,13 +251,11 @@ class Audit:
     def _judge_mishap(self, node, mishap):
         hiding = self._hidings.get((node, mishap.slot))
         steps = [c.step for c in self.changes if c.node is node and c.slot == mishap.slot]
-        if (
-            hiding
-            and hiding.was_ended_by_us
-            and mishap.kind == "lost_disk"
-            and steps[-1] == "put back"
-        ):
+        is_lost = mishap.kind == "lost_disk"
+        if is_lost and hiding and hiding.was_ended_by_us and steps[-1] == "put back":
             self._allow(Window.FREED_BY_THE_DRIVER)
+        elif is_lost and steps[-1:] == ["clear entry"] and "monitor" not in self._setup.rights:
+            self._allow(Window.EJECT_UNSEEN)
         elif not hiding or hiding.was_ended_by_us:
             self.fail(f"{mishap.kind} after {', '.join(steps[-2:]) or 'a write'}", mishap)
         elif "revert" not in self._setup.rights:

@@ -15,6 +15,7 @@ class Window(StrEnum):
     RESTORED_UNDER_A_WRITE = "etcd was restored between our last read and our write's effect"
     RESTORED_UNSEEN = "etcd was restored, and the process had never seen what was lost"
     POD_STARTED = "a pod started between our last read of it and the patch of its attachment"
+    EJECT_UNSEEN = "a disk was reattached to a slot with an eject outstanding, with no monitor"
     DIGEST_RECURS = "a missing disk was attached anew, same digest, before our delete landed"
     STOPPED_UNDER_A_PLACEHOLDER = "a VM stopped between our last read and the revert of `boot`"
 

@@ -241,3 +241,12 @@ def test_a_slot_that_reaches_the_live_boot_order_pages(lab, world):
     started = work(lab, replica(lab, "quarantine"), 20)
     assert started.scrape().value("action_failed", action="quarantine", slot=disk.slot) == 1
     assert "live boot order" in lab.events("QuarantineFailed")[0]["message"]
+
+
+def test_the_boot_order_is_mended_even_if_a_late_attach_has_overwritten_the_placeholder(lab, world):
+    disk = world.fail_unplug("worker-1", "poisoned", entry=False)
+    die_at(lab, replica(lab, "quarantine"), method="PUT")
+    world.attach("worker-1", slot=disk.slot)
+    assert "boot" in disk.vm.pending
+    work(lab, lab.remediator(actions=["quarantine"]), 2 * MINUTE)
+    assert "boot" not in disk.vm.pending

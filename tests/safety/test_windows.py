@@ -39,6 +39,9 @@ CASES = {
     Window.POD_STARTED: case(
         "absent", PASS, ambush=("before", "ask again", ("missing_disks_arrive",))
     ),
+    Window.EJECT_UNSEEN: case(
+        "eject", ("pods_return_for_all_ghosts",), PASSES, Work(0, 4), ("actors_settle",), rights=()
+    ),
     Window.DIGEST_RECURS: case(
         "not-in-qemu", LATE, PASSES, ("waiting_pods_restart",), rights=("monitor", "revert")
     ),
