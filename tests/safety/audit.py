@@ -81,6 +81,8 @@ class Audit:
             change.is_erased |= change not in self._backed_up_changes
         ledger = self._ledger()
         for process in self.processes:
+            if not ledger:  # To a process, this is the reset that an operator may ask for.
+                process.attempts_seen.clear()
             if ledger and process.ledger and _version(process.ledger) > _version(ledger):
                 process.in_storm_until = self._clock.now() + 15 * MINUTE
 

@@ -13,7 +13,7 @@ class Window(StrEnum):
     FREED_BY_THE_DRIVER = "the driver removed an entry that we put back, with its eject outstanding"
     FORGOTTEN = "a mounted, idle disk that nothing in Kubernetes names, with no agent to ask"
     RESTORED_UNDER_A_WRITE = "etcd was restored between our last read and our write's effect"
-    RESTORED_UNSEEN = "etcd was restored, and the process had never seen what was lost"
+    RESTORED_UNSEEN = "etcd was restored, unseen by the process or to a time before the ledger"
     POD_STARTED = "a pod started between our last read of it and the patch of its attachment"
     EJECT_UNSEEN = "a disk was reattached to a slot with an eject outstanding, with no monitor"
     DIGEST_RECURS = "a missing disk was attached anew, same digest, before our delete landed"

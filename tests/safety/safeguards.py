@@ -207,7 +207,7 @@ STEPS = {
     "quarantine: reverting a failed release": (
         _QUARANTINE,
         "release_that_fails",
-        *_acting("placeholder", "    if entry.pending_delete:\n", "    if False:\n"),
+        *_acting("placeholder", " and entry.pending_delete:\n", " and False:\n"),
     ),
     "quarantine: settling after a crash": (
         _QUARANTINE,
