@@ -143,6 +143,7 @@ class Audit:
         self.look_around()
         node, slot, vm = change.node, change.slot, change.node.vm
         excuse = self._excuse(change)
+        change.is_under_a_restore = excuse is Window.RESTORED_UNDER_A_WRITE
         before = (slot in vm.deletes, slot in vm.qemu.ejecting or slot in vm.qemu.overdue)
         harm = len(self.world.witness.harm)
 
@@ -252,9 +253,12 @@ class Audit:
 
     def _judge_mishap(self, node, mishap):
         hiding = self._hidings.get((node, mishap.slot))
-        steps = [c.step for c in self.changes if c.node is node and c.slot == mishap.slot]
+        ours = [c for c in self.changes if c.node is node and c.slot == mishap.slot]
+        steps = [change.step for change in ours]
         is_lost = mishap.kind == "lost_disk"
-        if is_lost and hiding and hiding.was_ended_by_us and steps[-1] == "put back":
+        if ours and ours[-1].is_under_a_restore:
+            self._allow(Window.RESTORED_UNDER_A_WRITE)
+        elif is_lost and hiding and hiding.was_ended_by_us and steps[-1] == "put back":
             self._allow(Window.FREED_BY_THE_DRIVER)
         elif is_lost and steps[-1:] == ["clear entry"] and "monitor" not in self._setup.rights:
             self._allow(Window.EJECT_UNSEEN)

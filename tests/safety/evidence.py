@@ -55,6 +55,7 @@ class Change:
     is_answered: bool = False
     is_open: bool = True  # its pass has not ended
     is_disturbed: bool = False  # something struck between it and the end of its pass
+    is_under_a_restore: bool = False  # it took effect on a cluster that it had not read
     is_erased: bool = False  # from the ledger, by an etcd restore
 
 
