@@ -67,7 +67,7 @@ class Witness:
                 if disk in removed:
                     self.removals.append(record)
                 # With no disk in QEMU, the harm is only that the pod may get the slot's next one.
-                is_barred = claims.get(volid, slot) is None or is_cdrom(vm.default_view().get(slot))
+                is_barred = claims.get(volid, slot) != slot or is_cdrom(vm.default_view().get(slot))
                 if disk in plugged or not is_barred:
                     self._judge(act, record, left_in_qemu=disk in removed & _plugged(vm))
             for volid in vm.destroyed[already_destroyed:]:
