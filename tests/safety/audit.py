@@ -158,7 +158,10 @@ class Audit:
                 self._mishaps_seen[node] = len(vm.mishaps)
             now = (slot in vm.deletes, slot in vm.qemu.ejecting or slot in vm.qemu.overdue)
             hiding = self._hidings.get((node, slot))
-            if now[0] and any(n > b for n, b in zip(now, before, strict=True)):
+            # Under a released placeholder lies a dead entry in a clean slot, which traps nobody.
+            is_damaged = now[1] or slot in vm.devices or slot in vm.qemu.leaked
+            is_dead = change.step == "release" and not (is_damaged or is_cdrom(vm.config.get(slot)))
+            if now[0] and not is_dead and any(n > b for n, b in zip(now, before, strict=True)):
                 volid, since = volid_of(vm.config[slot]), self._clock.now()
                 self._hidings[node, slot] = Hiding(change, volid, since)
             elif hiding and hiding.is_hidden and not now[0]:
