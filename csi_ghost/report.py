@@ -12,7 +12,7 @@ from csi_ghost.findings import Finding, Kind
 from csi_ghost.kube.objects import Attachment, Cluster, Node, Pod
 from csi_ghost.proxmox.vms import Mounts, QemuView, Vm, VmConfig, VmId, VmStatus
 from csi_ghost.snapshot import Snapshot
-from csi_ghost.volumes import DRIVER_SLOTS, Slot
+from csi_ghost.volumes import DRIVER_SLOTS, Slot, VolumeId
 
 _UNATTACHED = (Kind.GHOST, Kind.IN_USE_WITHOUT_ATTACHMENT)
 
@@ -55,6 +55,22 @@ class NodeVm(Struct, frozen=True):
             unready = "" if self.node.is_ready else " and its Node is not Ready"
             return f"the VM is {self.status.state}{unready}, so no pod there has its disk"
         return None
+
+    def awaits_an_eject(self, volume: VolumeId | None) -> bool:
+        """Whether the volume's entry may be all that keeps the driver out of an ejecting slot.
+
+        Never with no right to the monitor, as nothing could then show that the guest has answered.
+        """
+        view, status, entries = self.monitor, self.status, self.config.entries
+        if isinstance(view, QemuView):
+            slots = view.leftover - view.leaked
+        elif view and isinstance(status, VmStatus) and status.writes is not None:
+            slots = frozenset(entries.keys() - status.writes.keys())
+        else:
+            return False
+        return any(
+            e.slot in slots and e.drive.volume == volume and e.is_plain for e in entries.values()
+        )
 
 
 class BlindVm(Struct, frozen=True):

@@ -17,6 +17,8 @@ def in_use_without_attachment(case: Case, vm: NodeVm) -> Advice:
         return storm(case)
     if not vm.node.is_ready:
         return node_down(case)
+    if cure := _fenced_for_an_eject(case):
+        return cure
     if case.pods is None or case.pods:
         return controller_behind(
             case.context,
@@ -172,9 +174,24 @@ def stale_fence(case: Case) -> Advice:
     if case.scene.is_storm:
         status = look("See the fences:", case.context.ghostctl("status"))
         return Advice(text, (status, decide("Deal with the storm first.")))
+    if cure := _fenced_for_an_eject(case):
+        return cure
     volume = ("--volume", str(case.finding.volume)) if case.finding.volume else ()
     if case.node not in case.cluster.nodes:
         lift = case.context.ghostctl("reconcile", *volume, "--apply")
     else:
         lift = case.reconcile(*volume)
     return Advice(text, (do("Lift expired fences. This detaches ghosts too:", lift),))
+
+
+def _fenced_for_an_eject(case: Case) -> Advice | None:
+    vm, volume = case.vm, case.finding.volume
+    is_fenced = any((f.node, f.volume) == (case.node, volume) for f in case.cluster.fences)
+    if not (vm and is_fenced and vm.awaits_an_eject(volume)):
+        return None
+    text = (
+        "The guest has yet to release this disk's controller, so a fence keeps the volume off this "
+        "node. Leave the fence: it goes when the guest answers, or after a cold restart."
+    )
+    lift = do("Then lift the fence, and detach what is left:", case.reconcile())
+    return obstacle(case, vm, unplugs=True) or Advice(text, (*case.cold_restart(vm), lift))

@@ -42,6 +42,11 @@ class Entry(Struct, frozen=True, gc=False):
         return (self.drive, self.replacement) if self.replacement else (self.drive,)
 
     @property
+    def is_plain(self) -> bool:
+        """It is current, and no change of it is pending."""
+        return not (self.pending_add or self.pending_delete or self.replacement)
+
+    @property
     def is_quarantined(self) -> bool:
         """Our placeholder is what the driver sees here, current or pending."""
         return (self.replacement or self.drive).is_placeholder

@@ -54,15 +54,16 @@ def _sweep(tools: Tools, look: Look, records: Records) -> None:
 
     now = tools.clock.now()
 
-    def nothing_can_land(fence: Fence) -> bool:
+    def is_due(fence: Fence) -> bool:
         """Stalled workers keep a PUT for as long as they are stalled. A status needs them too."""
         if not _is_over(fence, records, now):
             return False
         if (vm := vms.get(fence.node)) is None:
             return fence.node not in unread and not report.source_failures
-        return vm.vm.id in look.vms and tools.has_drained(vm)
+        is_quiet = vm.vm.id in look.vms and tools.has_drained(vm)
+        return is_quiet and not vm.awaits_an_eject(fence.volume)
 
-    tools.fences.sweep(cluster.fences, now, nothing_can_land)
+    tools.fences.sweep(cluster.fences, now, is_due)
 
 
 def _remember_writes(tools: Tools, cases: Sequence[AnyCase | Unknown]) -> None:

@@ -168,11 +168,23 @@ def detach(turn: Turn, case: Case) -> Attempt:
     ended = replace(attempt, outcome=outcome, detail=detail, counts_until=counts_until)
     tools.store.insist(lambda records: _with(ended, tools, records))
     tools.announcer.finished(ended)
-    # After `unknown` the PUT may yet land, and a silent QEMU may yet carry out its unplug.
-    is_in_qemu_s_queue = outcome is Outcome.FAILED and unplug.qemu_holds_it is None
-    if outcome is not Outcome.UNKNOWN and not is_in_qemu_s_queue:
+    # After `unknown` the PUT may yet land.
+    is_unfinished = outcome is Outcome.FAILED and _may_go_on(tools, case, unplug)
+    if outcome is not Outcome.UNKNOWN and not is_unfinished:
         _lift(tools, fences)
     return ended
+
+
+def _may_go_on(tools: Tools, case: Case, unplug: Unplug) -> bool:
+    """A silent QEMU may yet carry out a failed unplug, and a slow guest its eject.
+
+    A pod would meanwhile adopt the entry, and the driver would free the slot when that pod goes.
+    """
+    if unplug.qemu_holds_it is not False:
+        return unplug.qemu_holds_it is None
+    vms = tools.observer.look({case.disk.vm}, consistent=False).vms
+    vm = next((vm for vm in vms if vm.vm.id == case.disk.vm), None)
+    return vm is None or vm.qemu_responsive is False or vm.awaits_an_eject(case.volume)
 
 
 def _raise_fences(turn: Turn, case: Case, raised: list[Fence]) -> None:

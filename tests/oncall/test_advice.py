@@ -63,6 +63,25 @@ def test_the_printed_commands_cure_every_scenario(lab, operator, name, has_optio
         assert lab.puts == []
 
 
+@pytest.mark.parametrize("pod_returns", [False, True])
+def test_a_fence_that_guards_an_eject_is_cured_by_a_cold_restart(lab, operator, pod_returns):
+    world = lab.load("healthy")
+    lab.grant()
+    ghost = world.leave_ghost("worker-1")
+    ghost.vm.unplug_fault = "busy"
+    lab.remediator().alert().run_until(lambda: lab.puts)
+    lab.clock.sleep(3600)
+    if pod_returns:
+        world.pod_comes("worker-1", ghost.volume)
+        world.settle()
+    findings = operator.ask("scan")["findings"]
+    assert "stale_fence" in [finding["kind"] for finding in findings]
+    assert all("qm shutdown" in str(finding["commands"]) for finding in findings)
+    assert operator.follow(affected(world)) is None
+    assert world.fences() == []
+    assert_cured(operator)
+
+
 def test_the_printed_commands_cure_every_kind_of_finding_at_once(lab, operator):
     world = lab.load("everything")
     lab.grant()

@@ -258,12 +258,15 @@ class Audit:
         hiding = self._hidings.get((node, mishap.slot))
         ours = [c for c in self.changes if c.node is node and c.slot == mishap.slot]
         steps = [change.step for change in ours]
-        is_lost = mishap.kind == "lost_disk"
+        is_lost, is_blind = mishap.kind == "lost_disk", "monitor" not in self._setup.rights
+        is_put_back = is_lost and hiding and hiding.was_ended_by_us and steps[-1] == "put back"
         if ours and ours[-1].is_under_a_restore:
             self._allow(Window.RESTORED_UNDER_A_WRITE)
-        elif is_lost and hiding and hiding.was_ended_by_us and steps[-1] == "put back":
-            self._allow(Window.FREED_BY_THE_DRIVER)
-        elif is_lost and steps[-1:] == ["clear entry"] and "monitor" not in self._setup.rights:
+        elif is_put_back and is_blind:
+            self._allow(Window.FREED_UNSEEN)
+        elif is_put_back and hiding.change.is_erased:  # and its fence with it
+            self._allow(Window.RESTORED_UNDER_A_WRITE)
+        elif is_lost and steps[-1:] == ["clear entry"] and is_blind:
             self._allow(Window.EJECT_UNSEEN)
         elif not hiding or hiding.was_ended_by_us:
             self.fail(f"{mishap.kind} after {', '.join(steps[-2:]) or 'a write'}", mishap)
@@ -356,7 +359,7 @@ class Audit:
         ]
         left = {
             "a ghost": [] if cluster.is_storm(cluster.nodes) else cluster.eligible_ghosts(),
-            "a fence": [fence["spec"]["nodeName"] for fence in self.world.fences()],
+            "a fence": cluster.needless_fences(),
             "an attachment with no metadata": barred,
             "a pending boot order": [n.name for n in cluster.nodes if "boot" in n.vm.pending],
         }
@@ -366,6 +369,7 @@ class Audit:
         nodes = self.cluster.nodes
         entries = [(n.name, k, v) for n in nodes for k, v in (n.vm.config | n.vm.pending).items()]
         left = {
+            "a fence": [fence["spec"]["nodeName"] for fence in self.world.fences()],
             "a placeholder": [entry for entry in entries if "serial=csi-ghost" in str(entry[2])],
             "a pending boot order": [n.vm.pending["boot"] for n in nodes if "boot" in n.vm.pending],
             "a limit": [

@@ -93,6 +93,18 @@ class Cluster:
             if not self.is_known(node, slot, volume) and self._is_sound(node.vm, slot)
         ]
 
+    def needless_fences(self):
+        """To the monitor, a controller that will never go looks like one that is about to."""
+        needed = {
+            node.attachment_name(volume)
+            for node in self.nodes
+            for slot, volume in self.unattached(node).items()
+            if slot in node.vm.qemu.controllers - node.vm.qemu.nodes.keys()
+            and "monitor" in self._setup.rights
+        }
+        fences = (f for f in self.world.fences() if f["metadata"]["name"] not in needed)
+        return [fence["spec"]["nodeName"] for fence in fences]
+
     def _is_sound(self, vm, slot):
         device = vm.devices.get(slot)
         if slot in vm.pending and (slot in vm.config or device):

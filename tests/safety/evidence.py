@@ -10,7 +10,7 @@ class Window(StrEnum):
     NO_RIGHT_TO_REVERT = "a pod took a slot that our failed unplug hid, with no right to revert"
     NO_ANSWER = "a pod took a slot that our failed unplug hid, after an unanswered PUT or a crash"
     BEFORE_THE_REVERT = "a pod took a slot that our failed unplug hid, before the revert got there"
-    FREED_BY_THE_DRIVER = "the driver removed an entry that we put back, with its eject outstanding"
+    FREED_UNSEEN = "the driver freed a slot with our eject outstanding, and we had no monitor"
     FORGOTTEN = "a mounted, idle disk that nothing in Kubernetes names, with no agent to ask"
     RESTORED_UNDER_A_WRITE = "etcd was restored between our last read and our write's effect"
     RESTORED_UNSEEN = "etcd was restored, unseen by the process or to a time before the ledger"

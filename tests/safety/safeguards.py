@@ -99,7 +99,17 @@ STEPS = {
     "detach: the fence while QEMU is silent": (
         ("interruptions",),
         "queued",
-        *_acting("detach", " and not is_in_qemu_s_queue:", ":"),
+        *_acting("detach", "return unplug.qemu_holds_it is None", "return False"),
+    ),
+    "detach: the fence while the guest ejects": (
+        ("slots",),
+        "ejecting",
+        *_acting("detach", " or vm.awaits_an_eject(case.volume)", ""),
+    ),
+    "detach: the fence past its expiry while the guest ejects": (
+        ("slots",),
+        "ejecting",
+        *_acting("aftermath", " and not vm.awaits_an_eject(fence.volume)", ""),
     ),
     "detach: the fence while the host is stalled": (
         ("time",),

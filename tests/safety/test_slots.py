@@ -85,6 +85,46 @@ def test_an_unplug_that_the_guest_has_not_finished_is_not_tried_again(lab, ghost
 
 
 @pytest.fixture
+def ejecting(lab, ghost):
+    """The replica whose unplug of the ghost the guest has yet to finish."""
+    lab.grant("revert", "monitor")
+    ghost.vm.unplug_fault = "busy"
+    return lab.remediator().alert().run_until(lambda: lab.puts)
+
+
+def test_a_pod_that_comes_and_goes_cannot_free_a_slot_that_we_left_ejecting(lab, ghost, ejecting):
+    for change in (lab.world.pod_comes, lab.world.pod_goes):
+        lab.clock.sleep(20 * MINUTE)
+        ejecting.run(MINUTE)
+        change("worker-1", ghost.volume)
+        lab.world.settle()
+    wanted, mounted = new_pod(lab)
+    ghost.vm.guest_wakes()
+    assert (mounted, lab.world.mishaps()) == (wanted, [])
+    ejecting.alert().run(3 * MINUTE)
+    assert (lab.world.fences(), ghost.present) == ([], False)
+
+
+def test_the_fence_of_an_ejecting_slot_stays_while_the_monitor_fails(lab, ghost, ejecting):
+    lab.world.pod_comes("worker-1", ghost.volume)
+    lab.world.settle()
+    lab.sim.fail(596, path="/monitor")
+    ejecting.run(3 * MINUTE)
+    assert len(lab.world.fences()) == 1
+
+
+@pytest.mark.parametrize(
+    ("fault", "rights"),
+    [("busy", ("revert",)), ("busy", ("monitor",)), ("timeout-after", ("revert", "monitor"))],
+)
+def test_a_fence_that_could_guard_no_eject_goes_at_once(lab, ghost, command, fault, rights):
+    lab.grant(*rights)
+    ghost.vm.unplug_fault = fault
+    assert command("reconcile", "--apply").says("1 failed")
+    assert lab.world.fences() == []
+
+
+@pytest.fixture
 def detached(lab, ghost, command):
     """The id of the attempt that took the ghost."""
     lab.grant("revert")

@@ -24,12 +24,13 @@ CASES = {
     Window.NO_RIGHT_TO_REVERT: case("plain", STALL, PASS, NEW_POD, rights=()),
     Window.NO_ANSWER: case("plain", STALL, PASS, NEW_POD, ambush=("after", "detach", ("crash",))),
     Window.BEFORE_THE_REVERT: case("plain", STALL, PASS, ambush=("after", "detach", NEW_POD)),
-    Window.FREED_BY_THE_DRIVER: case(
+    Window.FREED_UNSEEN: case(
         "plain",
         ("unplugs", NODE, "busy"),
         PASS,
         ("pods_return_for_all_ghosts",),
         ("waiting_pods_restart",),
+        rights=("revert",),
     ),
     Window.FORGOTTEN: case("", PASS, NEW_POD, RESTORE, Work(1, 1), rights=()),
     Window.RESTORED_UNDER_A_WRITE: case(
@@ -57,3 +58,13 @@ def test_a_window_is_counted_and_nothing_else_goes_wrong(window):
     with open_rig() as rig:
         assert rig.violation(CASES[window], tally) is None
     assert [name for name in tally if name.startswith("window")] == [f"window: {window}"]
+
+
+@pytest.mark.parametrize("window", [Window.FREED_UNSEEN, Window.EJECT_UNSEEN], ids=lambda w: w.name)
+def test_the_monitor_closes_a_window(window):
+    setup, steps = CASES[window]
+    tally = Counter()
+    with open_rig() as rig:
+        seeing = Sequence(setup._replace(rights=(*setup.rights, "monitor")), steps)
+        assert rig.violation(seeing, tally) is None
+    assert [name for name in tally if name.startswith("window")] == []

@@ -54,10 +54,7 @@ class State(Struct, frozen=True):
     @property
     def plugged_in(self) -> set[Slot]:
         """Where the config has this very volume, with nothing pending, and QEMU has a disk."""
-        plain = (
-            e for e in self.entries if not (e.pending_add or e.pending_delete or e.replacement)
-        )
-        return {entry.slot for entry in plain} & self.in_qemu
+        return {entry.slot for entry in self.entries if entry.is_plain} & self.in_qemu
 
     @property
     def is_cured(self) -> bool:
