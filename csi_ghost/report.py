@@ -14,7 +14,7 @@ from csi_ghost.proxmox.vms import Mounts, QemuView, Vm, VmConfig, VmId, VmStatus
 from csi_ghost.snapshot import Snapshot
 from csi_ghost.volumes import DRIVER_SLOTS, Slot, VolumeId
 
-_UNATTACHED = (Kind.GHOST, Kind.IN_USE_WITHOUT_ATTACHMENT)
+UNATTACHED = (Kind.GHOST, Kind.IN_USE_WITHOUT_ATTACHMENT)
 
 
 class NodeVm(Struct, frozen=True):
@@ -56,21 +56,17 @@ class NodeVm(Struct, frozen=True):
             return f"the VM is {self.status.state}{unready}, so no pod there has its disk"
         return None
 
-    def awaits_an_eject(self, volume: VolumeId | None) -> bool:
-        """Whether the volume's entry may be all that keeps the driver out of an ejecting slot.
-
-        Never with no right to the monitor, as nothing could then show that the guest has answered.
-        """
+    def may_eject(self, volume: VolumeId | None) -> bool:
+        """Whether the volume's entry may be all that keeps the driver out of an ejecting slot."""
         view, status, entries = self.monitor, self.status, self.config.entries
+        slots = {
+            s for s, entry in entries.items() if entry.is_plain and entry.drive.volume == volume
+        }
         if isinstance(view, QemuView):
-            slots = view.leftover - view.leaked
-        elif view and isinstance(status, VmStatus) and status.writes is not None:
-            slots = frozenset(entries.keys() - status.writes.keys())
-        else:
-            return False
-        return any(
-            e.slot in slots and e.drive.volume == volume and e.is_plain for e in entries.values()
-        )
+            slots &= view.leftover - view.leaked
+        elif isinstance(status, VmStatus):
+            slots -= slots if status.state == "stopped" else set(status.writes or ())
+        return bool(slots)
 
 
 class BlindVm(Struct, frozen=True):
@@ -106,7 +102,7 @@ class Report(Struct, frozen=True):
     @property
     def unattached_disks(self) -> int:
         """The CSI disks seen with no VolumeAttachment, less the ignored ones."""
-        counted = (f for f in self.findings if f.kind in _UNATTACHED and not f.is_ignored)
+        counted = (f for f in self.findings if f.kind in UNATTACHED and not f.is_ignored)
         return len({(finding.vm, finding.volume) for finding in counted})
 
     @property

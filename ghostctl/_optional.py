@@ -65,7 +65,7 @@ _PRIVILEGES = (
     _Privilege(
         MONITOR,
         "QEMU's monitor, which shows a damaged slot even when it is empty, clears a ghost whose "
-        "slot is sound, and is what `quarantine` goes by",
+        "slot is sound, lets a fence outlast an eject, and is what `quarantine` goes by",
         serves_exporter=True,
         before_9="there it takes VM.Monitor, which grants far more",
     ),

@@ -7,14 +7,17 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
+from msgspec.structs import replace
 from rich.progress import BarColumn, Progress, TextColumn
 
 from csi_ghost._records.records import DETACH, Mode, Records
 from csi_ghost._records.scope import Scope
 from csi_ghost.clock import SystemClock
 from csi_ghost.durations import format_duration
-from csi_ghost.errors import SettingsError, or_unknown
+from csi_ghost.errors import SettingsError, Unknown, or_unknown
+from csi_ghost.findings import Kind
 from csi_ghost.kube.objects import Cluster
+from csi_ghost.kube.reading import read_fences
 from csi_ghost.observer import Observer
 from csi_ghost.proxmox.vms import VmId
 from csi_ghost.report import NodeVm, Report
@@ -60,6 +63,7 @@ def run(
             _check_node(before, node)
             results = reconcile_actions(engine, actions, scope, clock, on_wait, stop.is_set)
         records = or_unknown(engine.store.records)
+        before = _without_lifted_fences(before, observer)
         run = summarise(results, before, records, scope, settings, engine.clock.now(), is_live)
         fixes = {e.disk.vm: _as_it_is_now(observer, e.disk.vm) for e in run.exposed}
 
@@ -93,6 +97,15 @@ def _as_it_is_now(observer: Observer, wanted: VmId) -> NodeVm | None:
     """For a digest that Proxmox will take."""
     report = observer.look({wanted}, consistent=False)
     return next((vm for vm in report.vms if vm.vm.id == wanted), None)
+
+
+def _without_lifted_fences(report: Report, observer: Observer) -> Report:
+    stale = [finding for finding in report.findings if finding.kind is Kind.STALE_FENCE]
+    if not stale or isinstance(fences := or_unknown(read_fences, observer.kube), Unknown):
+        return report
+    standing = {(fence.node, fence.volume) for fence in fences}
+    kept = [f for f in report.findings if f not in stale or (f.node, f.volume) in standing]
+    return replace(report, findings=kept)
 
 
 def _check_limit_stays(mode: Mode) -> None:

@@ -61,7 +61,7 @@ def _sweep(tools: Tools, look: Look, records: Records) -> None:
         if (vm := vms.get(fence.node)) is None:
             return fence.node not in unread and not report.source_failures
         is_quiet = vm.vm.id in look.vms and tools.has_drained(vm)
-        return is_quiet and not vm.awaits_an_eject(fence.volume)
+        return is_quiet and not vm.may_eject(fence.volume)
 
     tools.fences.sweep(cluster.fences, now, is_due)
 

@@ -184,7 +184,10 @@ def _may_go_on(tools: Tools, case: Case, unplug: Unplug) -> bool:
         return unplug.qemu_holds_it is None
     vms = tools.observer.look({case.disk.vm}, consistent=False).vms
     vm = next((vm for vm in vms if vm.vm.id == case.disk.vm), None)
-    return vm is None or vm.qemu_responsive is False or vm.awaits_an_eject(case.volume)
+    if vm is None or vm.qemu_responsive is False:
+        return True
+    # With no right to the monitor, nothing could ever show that the guest has answered.
+    return vm.monitor is not None and vm.may_eject(case.volume)
 
 
 def _raise_fences(turn: Turn, case: Case, raised: list[Fence]) -> None:

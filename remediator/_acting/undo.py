@@ -24,8 +24,10 @@ def obstacle(attempt: Attempt, vm: NodeVm, report: Report, now: float) -> str | 
     assert isinstance(status, VmStatus)
     assert volume is not None
     may_land = attempt.outcome in (None, Outcome.UNKNOWN) and now < attempt.lands_by
-    if may_land or any(fence.volume == volume for fence in cluster.fences):
+    if may_land:
         return f"a delete of this disk may yet land, until {rfc3339(attempt.lands_by)} at least"
+    if any(fence.volume == volume for fence in cluster.fences):
+        return "its fence still stands, so its unplug may not be over"
     if vm.doubt or vm.node.name != attempt.disk.k8s_node:
         return f"{vm.vm.id} may no longer be {attempt.disk.k8s_node}"
     for entry in config.entries.values():

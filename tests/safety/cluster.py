@@ -94,13 +94,15 @@ class Cluster:
         ]
 
     def needless_fences(self):
-        """To the monitor, a controller that will never go looks like one that is about to."""
+        """A controller that will never go looks like one that is about to. So does any slot that
+        QEMU has emptied, with no monitor."""
         needed = {
             node.attachment_name(volume)
             for node in self.nodes
             for slot, volume in self.unattached(node).items()
             if slot in node.vm.qemu.controllers - node.vm.qemu.nodes.keys()
-            and "monitor" in self._setup.rights
+            or not (slot in node.vm.devices or "monitor" in self._setup.rights)
+            if slot not in (*node.vm.deletes, *node.vm.pending)
         }
         fences = (f for f in self.world.fences() if f["metadata"]["name"] not in needed)
         return [fence["spec"]["nodeName"] for fence in fences]

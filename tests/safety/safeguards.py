@@ -104,12 +104,12 @@ STEPS = {
     "detach: the fence while the guest ejects": (
         ("slots",),
         "ejecting",
-        *_acting("detach", " or vm.awaits_an_eject(case.volume)", ""),
+        *_acting("detach", "vm.monitor is not None and", "False and"),
     ),
     "detach: the fence past its expiry while the guest ejects": (
         ("slots",),
         "ejecting",
-        *_acting("aftermath", " and not vm.awaits_an_eject(fence.volume)", ""),
+        *_acting("aftermath", " and not vm.may_eject(fence.volume)", ""),
     ),
     "detach: the fence while the host is stalled": (
         ("time",),

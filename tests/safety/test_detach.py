@@ -291,6 +291,10 @@ def test_the_fence_stays_while_a_silent_qemu_may_yet_carry_out_the_unplug(lab, g
     assert (replica.outcomes, len(lab.world.fences())) == ({"failed": 1}, 1)
     ghost.vm.qemu_resumes()
     replica.run(MINUTE)
+    assert (ghost.slot in ghost.vm.config, ghost.slot in ghost.vm.devices) == (True, False)
+    assert len(lab.world.fences()) == 1
+    ghost.vm.stop()
+    replica.run(MINUTE)
     assert (lab.world.fences(), lab.world.mishaps()) == ([], [])
 
 

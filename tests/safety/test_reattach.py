@@ -173,6 +173,8 @@ def test_an_adopted_entry_whose_eject_is_outstanding_is_held(lab, world, has_mon
     ghost.vm.unplug_fault = "busy"
     assert lab.remediator(confirm_after=0).alert().run(0).outcomes == {"failed": 1}
     ghost.vm.unplug_fault = None
+    for fence in world.fences():
+        world.kubernetes.erase("volumeattachments", fence["metadata"]["name"])
     world.attach("worker-1", ghost.volume, mount=False)
     assert_holds(lab, "reattach", "slot_damaged")
 
