@@ -184,6 +184,11 @@ class Journal(Struct, frozen=True, forbid_unknown_fields=True):
         others = (e for e in self.exposures if e.attempt != exposure.attempt)
         return replace(self, exposures=tuple(others))
 
+    def without_settled_exposures(self, disk: Disk) -> Self:
+        """For a disk that is out of its slot. One whose delete may yet land stays."""
+        others = (e for e in self.exposures if e.disk.key != disk.key or e.lands_by)
+        return replace(self, exposures=tuple(others))
+
     def with_holds(self, holds: Iterable[Held]) -> Self:
         known = {(held.action, held.disk, held.reason): held for held in self.holds}
         merged = [known.get((held.action, held.disk, held.reason), held) for held in holds]

@@ -108,7 +108,14 @@ class Unplug:
         lands_by = self._exposure.lands_by if may_land else 0
         exposure = replace(self._exposure, is_hidden=is_exposed, lands_by=lands_by)
         amend = Journal.with_exposure if is_exposed or may_land else Journal.without_exposure
-        tools.store.insist(lambda old: replace(old, journal=amend(old.journal, exposure)))
+
+        def settled(records: Records) -> Records:
+            journal = records.journal
+            if removal.outcome is Outcome.DETACHED:
+                journal = journal.without_settled_exposures(exposure.disk)
+            return replace(records, journal=amend(journal, exposure))
+
+        tools.store.insist(settled)
         if is_exposed:
             tools.announcer.exposed(exposure)
 

@@ -6,7 +6,8 @@ import shlex
 
 import pytest
 
-from tests.lab import MINUTE
+from simulator import DETACH_TOKEN, Reply
+from tests.lab import MINUTE, RIGHTS
 
 
 def new_pod(lab, node="worker-1"):
@@ -111,6 +112,35 @@ def test_the_fence_of_an_ejecting_slot_stays_while_the_monitor_fails(lab, ghost,
     lab.sim.fail(596, path="/monitor")
     ejecting.run(3 * MINUTE)
     assert len(lab.world.fences()) == 1
+
+
+def test_the_fence_of_an_ejecting_slot_stays_while_the_vm_is_paused(lab, ejecting):
+    def pause(_, reply):
+        return Reply.of({"data": json.loads(reply.body)["data"] | {"qmpstatus": "paused"}})
+
+    hook = lab.sim.after(pause, path="/201/status/current")
+    ejecting.run(3 * MINUTE)
+    assert hook.hits
+    assert len(lab.world.fences()) == 1
+
+
+def test_a_process_with_no_monitor_leaves_the_fence_of_an_ejecting_slot(lab, ejecting, command):
+    lab.world.region().accounts[DETACH_TOKEN].grants[RIGHTS["monitor"][1]].remove("Sys.Audit")
+    lab.clock.sleep(20 * MINUTE)
+    assert command("reconcile", "--apply").says("stale_fence")
+    assert len(lab.world.fences()) == 1
+    lab.world.vm(201).stop()
+    assert not command("reconcile", "--apply").says("stale_fence")
+    assert lab.world.fences() == []
+
+
+def test_a_retry_that_works_ends_the_warning_of_a_hidden_slot(lab, ghost, command):
+    ghost.vm.unplug_fault = "timeout"
+    assert command("reconcile", "--apply").says("kubectl cordon worker-1")
+    ghost.vm.qemu_resumes()
+    lab.clock.sleep(20 * MINUTE)
+    run = command("reconcile", "--apply")
+    assert (run.says("1 detached"), run.says("cordon")) == (True, False)
 
 
 @pytest.mark.parametrize(
