@@ -178,7 +178,10 @@ class World(Cluster):
         metadata = {
             "name": name,
             "labels": {"app.kubernetes.io/managed-by": "csi-ghost"},
-            "annotations": {f"{FENCE}/expires-at": timestamp(self.clock() + expires_in)},
+            "annotations": {
+                f"{FENCE}/expires-at": timestamp(self.clock() + expires_in),
+                f"{FENCE}/volume": volume.volid,
+            },
             "finalizers": [f"{FENCE}/hold"],
         }
         csi = {"driver": FENCE, "volumeHandle": volume.handle}

@@ -17,8 +17,10 @@ def in_use_without_attachment(case: Case, vm: NodeVm) -> Advice:
         return storm(case)
     if not vm.node.is_ready:
         return node_down(case)
-    if cure := _fenced_for_an_eject(case):
-        return cure
+    if case.finding.slot in vm.damage:
+        return damaged_slot(case, vm)
+    if case.is_fenced:
+        return _fenced(case, "A fence of csi-ghost's keeps the pod from its disk for now.")
     if case.pods is None or case.pods:
         return controller_behind(
             case.context,
@@ -170,28 +172,21 @@ def unmapped_node(case: Case) -> Advice:
 
 
 def stale_fence(case: Case) -> Advice:
-    text = "It keeps the volume off this node. A running remediator would have lifted it."
+    volume = case.finding.volume
+    for other in case.beside(Kind.DAMAGED_SLOT):
+        if other.finding.volume == volume and other.vm and other.vm.may_eject(volume):
+            return damaged_slot(other, other.vm)
+    text = "It keeps the volume off this node. A running remediator lifts it once that is safe."
+    return _fenced(case, text)
+
+
+def _fenced(case: Case, text: str) -> Advice:
     if case.scene.is_storm:
         status = look("See the fences:", case.context.ghostctl("status"))
         return Advice(text, (status, decide("Deal with the storm first.")))
-    if cure := _fenced_for_an_eject(case):
-        return cure
     volume = ("--volume", str(case.finding.volume)) if case.finding.volume else ()
     if case.node not in case.cluster.nodes:
         lift = case.context.ghostctl("reconcile", *volume, "--apply")
     else:
         lift = case.reconcile(*volume)
-    return Advice(text, (do("Lift expired fences. This detaches ghosts too:", lift),))
-
-
-def _fenced_for_an_eject(case: Case) -> Advice | None:
-    vm, volume = case.vm, case.finding.volume
-    is_fenced = any((f.node, f.volume) == (case.node, volume) for f in case.cluster.fences)
-    if not (vm and is_fenced and vm.awaits_an_eject(volume)):
-        return None
-    text = (
-        "The guest has yet to release this disk's controller, so a fence keeps the volume off this "
-        "node. Leave the fence: it goes when the guest answers, or after a cold restart."
-    )
-    lift = do("Then lift the fence, and detach what is left:", case.reconcile())
-    return obstacle(case, vm, unplugs=True) or Advice(text, (*case.cold_restart(vm), lift))
+    return Advice(text, (do("Lift the fences that are due. This detaches ghosts too:", lift),))

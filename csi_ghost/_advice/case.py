@@ -70,6 +70,18 @@ class Case(Struct, frozen=True):
         claims = [pv.claim for pv in self.cluster.volumes.get(volume, ()) if pv.claim]
         return [pod for pod in pods if any(map(pod.uses, claims))]
 
+    @property
+    def is_fenced(self) -> bool:
+        here = self.node, self.finding.volume
+        return any((fence.node, fence.volume) == here for fence in self.cluster.fences)
+
+    @property
+    def spoils_a_start(self) -> bool:
+        """Its volume may be gone, so that the VM fails to start, or is in use on another node."""
+        attachments = (va for vas in self.cluster.attachments.values() for va in vas)
+        volume = self.finding.volume
+        return volume not in self.cluster.volumes or any(va.volume == volume for va in attachments)
+
     def beside(self, *kinds: Kind) -> list["Case"]:
         """The findings of these kinds on the same node."""
         findings = self.scene.findings.get(self.finding.node, ())
@@ -134,19 +146,27 @@ class Case(Struct, frozen=True):
             ),
         )
 
-    def cold_restart(self, vm: NodeVm) -> tuple[Step, ...]:
+    def cold_restart(self, vm: NodeVm, *dead: Slot) -> tuple[Step, ...]:
+        """`dead` are entries that QEMU lacks, and must not get back."""
         machine = self.machine(vm.vm.id)
         note = f"{machine.on_host}, restart the VM cold; a reboot or reset keeps the same QEMU."
         force: tuple[str, ...] = ()
         if vm.qemu_responsive is False:
             force = "--forceStop", "1"
-        if any(not ghost.finding.pvs for ghost in self.beside(Kind.GHOST)):
+        stop, start = machine.qm("shutdown", *force), machine.qm("start")
+        if any(not g.finding.pvs and g.finding.slot not in dead for g in self.beside(Kind.GHOST)):
             note += " It will not start while an entry names a volume that was deleted."
-        restart = do(
-            f"{note} This applies all that `qm pending {machine.vmid}` shows:",
-            f"{machine.qm('shutdown', *force)} && {machine.qm('start')}",
+        note += f" This applies all that `qm pending {machine.vmid}` shows:"
+        if not dead:
+            return *self.drain(), do(note, f"{stop} && {start}"), self.uncordon()
+        # The drain changes the config's digest, so the line that needs it cannot be printed yet.
+        ask = look(
+            f"Ask for the line that removes {' and '.join(map(str, dead))}, whose volume may be "
+            "deleted or in use on another node:",
+            self.context.ghostctl("explain", self.node),
         )
-        return *self.drain(), restart, self.uncordon()
+        resume = decide("Once you have run that line, start the VM:", start)
+        return *self.drain(), do(note, stop), ask, resume, self.uncordon()
 
     def delete_pods(self, pods: Sequence[Pod]) -> Step:
         kubectl, commands = self.context.kubectl, []

@@ -13,6 +13,11 @@ from csi_ghost.report import NodeVm
 from csi_ghost.volumes import DRIVER_SLOTS
 
 _LIMIT_LABEL = "csi.proxmox.sinextra.dev/max-volume-attachments"
+_FENCED = "Leave the fence that keeps its volume off this node: a pod can have it on any other."
+_UNFENCED = (
+    "The driver removes the entry if a pod with its volume comes here and goes, so cordon the node "
+    "if the restart must wait."
+)
 
 
 def ghost(case: Case, vm: NodeVm) -> Advice:
@@ -32,7 +37,7 @@ def ghost(case: Case, vm: NodeVm) -> Advice:
         text += "The next pod here could mount this disk in place of its own."
         return Advice(text, (_revert(case, vm, entry),), "quarantine")
     if hindrance := obstacle(case, vm, unplugs=True):
-        return hindrance
+        return _before_a_start(case, vm, entry) or hindrance
     if not vm.node.is_ready:
         return node_down(case)
     if case.pods:
@@ -69,6 +74,19 @@ def ghost(case: Case, vm: NodeVm) -> Advice:
     if context.has_failed_on(vm.vm.id):
         text += " The last unplug on this VM failed. Its back-off is over, so it gets one more try."
     return Advice(text, (detach,), "detach")
+
+
+def _before_a_start(case: Case, vm: NodeVm, entry: Entry) -> Advice | None:
+    machine, config = case.machine(vm.vm.id), vm.config
+    is_held = vm.doubt or config.lock or config.is_protected or _sign_of_use(case, vm, entry)
+    if is_held or not (machine.is_stopped and case.spoils_a_start):
+        return None
+    text = "The VM is stopped, and this volume may be deleted or in use on another node."
+    remove = decide(
+        f"{machine.on_host}, remove the entry before the VM starts. That keeps the data:",
+        machine.delete_while_stopped(entry.slot),
+    )
+    return Advice(text, (remove,))
 
 
 def _sign_of_use(case: Case, vm: NodeVm, entry: Entry) -> str | None:
@@ -117,19 +135,28 @@ def damaged_slot(case: Case, vm: NodeVm) -> Advice:
         text = "A failed unplug left a block node in QEMU. It can be dropped with no restart."
         return Advice(text, tuple(steps), "quarantine")
 
-    text = "Only a cold restart makes this slot safe. Until then its entry must stay."
     if damage is Damage.UNSEEN:
+        text = "Only a cold restart is sure to make this slot safe. Until then its entry must stay."
         text += " With Sys.Audit on the VM, csi-ghost could tell if less would do."
-    steps = [*case.cold_restart(vm), do("Then detach what is left:", case.reconcile())]
-    if not (entry and entry.pending_delete):
-        return Advice(f"{text} The driver skips the slot, so there is no hurry.", tuple(steps))
-    return Advice(text, (_revert(case, vm, entry), *steps), "quarantine")
+    else:
+        text = "The slot's entry must stay until the guest answers, or the VM is restarted cold."
+    finish = do("Then detach what is left:", case.reconcile())
+    if entry and entry.pending_delete:
+        steps = [_revert(case, vm, entry), *case.cold_restart(vm), finish]
+        return Advice(f"{text} {_UNFENCED}", tuple(steps), "quarantine")
+    dead = [
+        ghost.finding.slot
+        for ghost in case.beside(Kind.GHOST)
+        if ghost.finding.slot in vm.damage and ghost.finding.slot and ghost.spoils_a_start
+    ]
+    text += f" {_FENCED if case.is_fenced else _UNFENCED}"
+    return Advice(text, (*case.cold_restart(vm, *dead), finish))
 
 
 def _revert(case: Case, vm: NodeVm, entry: Entry) -> Step:
     machine = case.machine(vm.vm.id)
     return do(
-        f"{machine.on_host}, make the driver skip the slot. After that there is no hurry:",
+        f"{machine.on_host}, make the driver skip the slot:",
         machine.set("--revert", str(entry.slot)),
     )
 

@@ -17,7 +17,7 @@ from csi_ghost.errors import Unknown
 from csi_ghost.findings import Damage, Finding, Kind
 from csi_ghost.kube.objects import Cluster
 from csi_ghost.proxmox.vms import VmId
-from csi_ghost.report import Report
+from csi_ghost.report import UNATTACHED, Report
 
 _MOST_FURTHER_READS = 3
 # It says nothing of the VM's state, and may be true of every node.
@@ -95,14 +95,14 @@ def agreed(earlier: Report, later: Report) -> Report:
     """The later report, less the findings that the earlier one lacks.
 
     Damage may show only once a suspect's QEMU has been asked. A leak has had its two reads by
-    then, and the other kinds of damage stand or fall with their ghost.
+    then, and the other kinds of damage stand or fall with their unattached disk.
     """
     seen = {finding.subject for finding in earlier.findings}
-    ghosts = {(ghost.vm, ghost.slot) for ghost in earlier.ghosts}
+    unattached = {(f.vm, f.slot) for f in earlier.findings if f.kind in UNATTACHED}
 
     def stands(finding: Finding) -> bool:
         if finding.kind is Kind.DAMAGED_SLOT:
-            return finding.cause == Damage.LEAK or (finding.vm, finding.slot) in ghosts
+            return finding.cause == Damage.LEAK or (finding.vm, finding.slot) in unattached
         return finding.subject in seen
 
     return replace(later, findings=[finding for finding in later.findings if stands(finding)])

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from csi_ghost.findings import Cause, Damage, Finding, Kind
 from csi_ghost.proxmox.vms import QemuView, VmStatus
-from csi_ghost.report import NodeVm
+from csi_ghost.report import UNATTACHED, NodeVm
 from csi_ghost.volumes import Slot
 
 _DETAILS = {
@@ -21,17 +21,20 @@ _DETAILS = {
 
 
 def damage(vm: NodeVm, findings: Iterable[Finding]) -> Mapping[Slot, Damage]:
-    """`findings` are those of its disks. A controller alone is harmless but in a ghost's slot."""
+    """`findings` are those of its disks. A controller alone counts only under an unattached disk.
+
+    A pod that returns for a ghost makes the Node list it as in use, and mends nothing.
+    """
     status = vm.status
     if not (isinstance(status, VmStatus) and status.is_running and status.writes is not None):
         return {}
-    ghosts = {f.slot for f in findings if f.kind is Kind.GHOST and f.slot is not None}
+    unattached = {f.slot for f in findings if f.kind in UNATTACHED and f.slot is not None}
     if isinstance(view := vm.monitor, QemuView):
-        ejects = dict.fromkeys(view.leftover & ghosts, Damage.EJECT)
+        ejects = dict.fromkeys(view.leftover & unattached, Damage.EJECT)
         return ejects | dict.fromkeys(view.leaked, Damage.LEAK)
     return {
         slot: Damage.UNSEEN
-        for slot in ghosts
+        for slot in unattached
         if slot not in status.writes and not vm.config.entries[slot].pending_add
     }
 

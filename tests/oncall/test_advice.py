@@ -6,7 +6,8 @@ import shlex
 import pytest
 
 from csi_ghost.findings import Kind
-from simulator import SCENARIOS
+from simulator import DETACH_TOKEN, SCENARIOS
+from tests.lab import RIGHTS
 from tests.oncall.operator import pod_of
 
 # Where the commands stop, and whether saying yes from there on ends in a clean scan.
@@ -63,22 +64,63 @@ def test_the_printed_commands_cure_every_scenario(lab, operator, name, has_optio
         assert lab.puts == []
 
 
+@pytest.mark.parametrize("has_monitor", [False, True])
 @pytest.mark.parametrize("pod_returns", [False, True])
-def test_a_fence_that_guards_an_eject_is_cured_by_a_cold_restart(lab, operator, pod_returns):
+def test_a_fence_that_guards_an_eject_is_cured_by_a_cold_restart(
+    lab, operator, pod_returns, has_monitor
+):
     world = lab.load("healthy")
     lab.grant()
     ghost = world.leave_ghost("worker-1")
     ghost.vm.unplug_fault = "busy"
     lab.remediator().alert().run_until(lambda: lab.puts)
     lab.clock.sleep(3600)
+    if not has_monitor:
+        world.region().accounts[DETACH_TOKEN].grants[RIGHTS["monitor"][1]].remove("Sys.Audit")
     if pod_returns:
         world.pod_comes("worker-1", ghost.volume)
         world.settle()
     findings = operator.ask("scan")["findings"]
-    assert "stale_fence" in [finding["kind"] for finding in findings]
+    assert {"stale_fence", "damaged_slot"} <= {finding["kind"] for finding in findings}
     assert all("qm shutdown" in str(finding["commands"]) for finding in findings)
     assert operator.follow(affected(world)) is None
     assert world.fences() == []
+    assert_cured(operator)
+
+
+@pytest.mark.parametrize("is_stopped", [False, True])
+@pytest.mark.parametrize("fate", ["deleted", "moved"])
+def test_a_cold_restart_does_not_plug_in_a_disk_that_is_gone(lab, operator, fate, is_stopped):
+    world = lab.load("healthy")
+    lab.grant()
+    dead = world.fail_unplug("worker-1", "eject")
+    dead.vm.deletes.clear()
+    if fate == "deleted":
+        world.kubernetes.erase("persistentvolumes", dead.volume.pv)
+        dead.vm.storage.delete(dead.volid)
+    else:
+        world.pod_comes("worker-2", dead.volume)
+        world.settle()
+    if is_stopped:
+        dead.vm.stop()
+    else:
+        for line in operator.ask("explain", "worker-1")["commands"]:
+            operator.run(line)
+    removal = operator.ask("explain", "worker-1")["fixes"][0]["steps"][0]
+    assert operator.run(*removal["commands"])
+    dead.vm.start()
+    assert dead.volid not in [device.volid for device in dead.vm.devices.values()]
+
+
+def test_a_pod_behind_a_fence_is_told_of_the_fence(lab, operator):
+    world = lab.load("healthy")
+    ghost = world.leave_ghost("worker-1")
+    world.leave_fence("worker-1", ghost.volume, expires_in=60)
+    world.pod_comes("worker-1", ghost.volume)
+    world.settle()
+    answer = str(operator.ask("explain", affected(world))["fixes"])
+    assert ("fence" in answer, "kube-controller-manager" in answer) == (True, False)
+    assert operator.follow(affected(world)) is None
     assert_cured(operator)
 
 
