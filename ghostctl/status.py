@@ -229,5 +229,7 @@ def _hold(held: Held, now: float) -> str:
 
 def _fence(fence: Fence, now: float) -> str:
     left = fence.expires_at - now
-    expiry = f"expires in {format_duration(left)}" if left > 0 else "has expired"
+    expiry = f"expires in {format_duration(left)}"
+    if left <= 0:
+        expiry = "has expired; it stays while its unplug may be unfinished"
     return f"{fence.name} keeps {fence.volume or 'a volume'} off {fence.node}, and {expiry}"

@@ -2,7 +2,7 @@
 
 import socket
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -15,6 +15,7 @@ from csi_ghost.clock import Clock
 from csi_ghost.errors import ApiError, Unknown, or_unknown
 from csi_ghost.logs import log
 from csi_ghost.observer import Observer
+from csi_ghost.proxmox.vms import VmId
 from remediator._acting.catalogue import ACTIONS
 from remediator._acting.fences import Fences
 from remediator._acting.turn import StandDownError, Tools, Turn
@@ -93,6 +94,13 @@ class Engine:
             self.announcer.holding(step.holds, name)
         self.announcer.flush()
         return steps
+
+    def tidy_up(self, vms: Set[VmId]) -> None:
+        """See to what earlier attempts left on these VMs, and begin nothing."""
+        records = or_unknown(self.store.records)
+        if isinstance(records, Records) and not self.policy.read_only:
+            looks = self.lookout.look_at(vms, {}, records)
+            self._tidy({name: _judged(look, ()) for name, look in looks.items()}, records)
 
     def _take_turn(
         self, steps: Mapping[str, Step], action: str, disk: Disk, asked: Asked

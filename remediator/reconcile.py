@@ -10,6 +10,7 @@ from csi_ghost._records.records import DETACH
 from csi_ghost._records.scope import Scope
 from csi_ghost.clock import Clock
 from csi_ghost.errors import Unknown, or_unknown
+from csi_ghost.findings import Kind
 from csi_ghost.report import Report
 from remediator._deciding.case import Hold, Reason
 from remediator._remembering.lease import LEASE_SECONDS
@@ -54,7 +55,12 @@ def reconcile_actions(
     on_wait: Callable[[int, float], None],
     is_interrupted: Callable[[], bool],
 ) -> dict[str, Reconciliation]:
-    engine.lookout.survey.complete()
+    survey = engine.lookout.survey
+    survey.complete()
+    findings = survey.report.findings if survey.report else ()
+    if fenced := {f.vm for f in findings if f.kind is Kind.STALE_FENCE and f.vm}:
+        # A pass judges before it tidies, and would hold a ghost for a fence that it then lifts.
+        engine.tidy_up(fenced)
     records = or_unknown(engine.store.records)
     first = steps = engine.work({action: [scope] for action in actions}, records)
     results: dict[str, dict[Disk, Attempt | Act | Hold]] = {

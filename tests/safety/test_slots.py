@@ -134,6 +134,12 @@ def test_a_process_with_no_monitor_leaves_the_fence_of_an_ejecting_slot(lab, eje
     assert lab.world.fences() == []
 
 
+def test_one_run_lifts_an_expired_fence_and_detaches_its_ghost(lab, ghost, command):
+    lab.world.leave_fence("worker-1", ghost.volume, expires_in=-10 * MINUTE)
+    assert command("reconcile", "--apply").says("1 detached")
+    assert lab.world.fences() == []
+
+
 def test_a_retry_that_works_ends_the_warning_of_a_hidden_slot(lab, ghost, command):
     ghost.vm.unplug_fault = "timeout"
     assert command("reconcile", "--apply").says("kubectl cordon worker-1")
