@@ -4,6 +4,7 @@ from csi_ghost._advice.case import DRIVER_PODS, Case
 from csi_ghost._advice.obstacles import controller_behind, node_down, obstacle, storm, unverified
 from csi_ghost._advice.slots import damaged_slot, freeing_a_slot
 from csi_ghost._advice.steps import Advice, Step, decide, do, look
+from csi_ghost.clock import rfc3339
 from csi_ghost.findings import Cause, Kind
 from csi_ghost.report import NodeVm
 
@@ -19,7 +20,7 @@ def in_use_without_attachment(case: Case, vm: NodeVm) -> Advice:
         return node_down(case)
     if case.finding.slot in vm.damage:
         return damaged_slot(case, vm)
-    if case.is_fenced:
+    if case.fences:
         return _fenced(case, "A fence of csi-ghost's keeps the pod from its disk for now.")
     if case.pods is None or case.pods:
         return controller_behind(
@@ -189,4 +190,7 @@ def _fenced(case: Case, text: str) -> Advice:
         lift = case.context.ghostctl("reconcile", *volume, "--apply")
     else:
         lift = case.reconcile(*volume)
-    return Advice(text, (do("Lift the fences that are due. This detaches ghosts too:", lift),))
+    note = "Lift the fences that are due. This detaches ghosts too:"
+    if (until := max((fence.expires_at for fence in case.fences), default=0)) > case.now:
+        note = f"A delete may be on its way, so first wait until {rfc3339(until)}. {note}"
+    return Advice(text, (do(note, lift),))

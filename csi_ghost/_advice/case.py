@@ -11,8 +11,8 @@ from csi_ghost._advice.steps import Step, decide, do, look
 from csi_ghost.clock import rfc3339
 from csi_ghost.durations import format_duration
 from csi_ghost.findings import Finding, Kind
-from csi_ghost.kube.objects import Attachment, Cluster, Pod
-from csi_ghost.proxmox.vms import VmConfig, VmId, VmStatus
+from csi_ghost.kube.objects import Attachment, Cluster, Fence, Pod
+from csi_ghost.proxmox.vms import Entry, VmConfig, VmId, VmStatus
 from csi_ghost.report import NodeVm, Report
 from csi_ghost.volumes import Slot
 
@@ -71,9 +71,9 @@ class Case(Struct, frozen=True):
         return [pod for pod in pods if any(map(pod.uses, claims))]
 
     @property
-    def is_fenced(self) -> bool:
+    def fences(self) -> list[Fence]:
         here = self.node, self.finding.volume
-        return any((fence.node, fence.volume) == here for fence in self.cluster.fences)
+        return [fence for fence in self.cluster.fences if (fence.node, fence.volume) == here]
 
     @property
     def spoils_a_start(self) -> bool:
@@ -115,7 +115,8 @@ class Case(Struct, frozen=True):
         return f"The cap on {action} is spent, so first wait {wait}. {note}"
 
     def cordoned(self, *steps: Step) -> tuple[Step, ...]:
-        if self._is_cordoned:
+        steps = tuple(step for step in steps if step != self.uncordon())
+        if self.is_cordoned:
             return *steps, self.uncordon()
         cordon = self.context.kubectl("cordon", self.node)
         return do("Keep pods from coming straight back:", cordon), *steps, self.uncordon()
@@ -123,12 +124,12 @@ class Case(Struct, frozen=True):
     def uncordon(self) -> Step:
         """A cordon that was there already may be someone's own."""
         line = self.context.kubectl("uncordon", self.node)
-        if self._is_cordoned:
+        if self.is_cordoned:
             return decide("The node was cordoned already. If nothing else needs that:", line)
         return do("Let pods back in:", line)
 
     @property
-    def _is_cordoned(self) -> bool:
+    def is_cordoned(self) -> bool:
         node = self.cluster.nodes.get(self.node)
         return node is not None and node.is_cordoned
 
@@ -146,27 +147,39 @@ class Case(Struct, frozen=True):
             ),
         )
 
-    def cold_restart(self, vm: NodeVm, *dead: Slot) -> tuple[Step, ...]:
-        """`dead` are entries that QEMU lacks, and must not get back."""
+    def cold_restart(self, vm: NodeVm) -> tuple[Step, ...]:
         machine = self.machine(vm.vm.id)
-        note = f"{machine.on_host}, restart the VM cold; a reboot or reset keeps the same QEMU."
-        force: tuple[str, ...] = ()
-        if vm.qemu_responsive is False:
-            force = "--forceStop", "1"
+        note = (
+            f"{machine.on_host}, restart the VM cold; a reboot or reset keeps the same QEMU. "
+            f"This applies all that `qm pending {machine.vmid}` shows:"
+        )
+        force = ("--forceStop", "1") if vm.qemu_responsive is False else ()
         stop, start = machine.qm("shutdown", *force), machine.qm("start")
-        if any(not g.finding.pvs and g.finding.slot not in dead for g in self.beside(Kind.GHOST)):
-            note += " It will not start while an entry names a volume that was deleted."
-        note += f" This applies all that `qm pending {machine.vmid}` shows:"
+        dead = [str(entry.slot) for entry in self.dead_entries(vm) if not entry.pending_delete]
         if not dead:
             return *self.drain(), do(note, f"{stop} && {start}"), self.uncordon()
         # The drain changes the config's digest, so the line that needs it cannot be printed yet.
         ask = look(
-            f"Ask for the line that removes {' and '.join(map(str, dead))}, whose volume may be "
-            "deleted or in use on another node:",
+            f"Before the start, ask if {' and '.join(dead)} must go. A VM does not start with a "
+            "deleted volume, and must not with one that another node uses:",
             self.context.ghostctl("explain", self.node),
         )
-        resume = decide("Once you have run that line, start the VM:", start)
+        resume = decide("Once it names no entry to remove, start the VM:", start)
         return *self.drain(), do(note, stop), ask, resume, self.uncordon()
+
+    def dead_entries(self, vm: NodeVm) -> list[Entry]:
+        """The unattached ones that could spoil a start. A drain moves a volume that pods want."""
+        cases = [*self.beside(Kind.IN_USE_WITHOUT_ATTACHMENT)]
+        cases += (ghost for ghost in self.beside(Kind.GHOST) if ghost.spoils_a_start)
+        slots = {case.finding.slot for case in cases}
+        return [entry for slot, entry in vm.config.entries.items() if slot in slots]
+
+    def if_a_revert_fails(self, vm: NodeVm, *entries: Entry) -> tuple[Step, ...]:
+        """Proxmox puts back no entry whose volume was deleted."""
+        if all(entry.drive.volume in self.cluster.volumes for entry in entries):
+            return ()
+        note = "That fails if the volume was deleted. If it worked, go to the last step."
+        return decide(note), *self.cold_restart(vm)
 
     def delete_pods(self, pods: Sequence[Pod]) -> Step:
         kubectl, commands = self.context.kubectl, []

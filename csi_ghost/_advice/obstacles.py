@@ -2,7 +2,7 @@
 
 from csi_ghost._advice.case import Case
 from csi_ghost._advice.context import Context
-from csi_ghost._advice.steps import Advice, decide, do, look
+from csi_ghost._advice.steps import Advice, Step, decide, do, look
 from csi_ghost.findings import STORM_WARNING
 from csi_ghost.report import NodeVm
 
@@ -30,19 +30,20 @@ def storm(case: Case) -> Advice:
 def exposed(case: Case, vm: NodeVm) -> Advice | None:
     """The journal may be behind a revert made by hand, so the config has the last word."""
     ours = {(disk.slot, disk.volume) for disk in case.context.exposed_on(vm.vm.id, case.now)}
-    slots = [
-        str(slot)
+    entries = [
+        entry
         for slot, entry in vm.config.entries.items()
         if entry.pending_delete and (str(slot), str(entry.drive.volume)) in ours
     ]
-    if not slots:
+    if not entries:
         return None
-    machine = case.machine(vm.vm.id)
+    machine, slots = case.machine(vm.vm.id), [str(entry.slot) for entry in entries]
     steps = [
         do(
             f"{machine.on_host}, cancel the removal. This does not touch QEMU:",
             machine.set("--revert", ",".join(slots)),
-        )
+        ),
+        *case.if_a_revert_fails(vm, *entries),
     ]
     if (vm.doubt or vm.config.lock) and (hindrance := obstacle(case, vm, unplugs=False)):
         steps = [*hindrance.steps, decide("Ask again for the line that cancels the removal.")]
@@ -80,7 +81,7 @@ def obstacle(case: Case, vm: NodeVm, *, unplugs: bool) -> Advice | None:
     if machine.status and not machine.status.is_running:
         start = machine.qm("start" if machine.is_stopped else "resume")
         text = f"The VM is {machine.status.state}."
-        return Advice(text, (pending, decide("Unless that is on purpose, bring it back:", start)))
+        return Advice(text, (pending, *bring_back(case, start)))
     if vm.qemu_responsive is False:
         return Advice(
             "QEMU does not answer, so every hot-plug on this VM fails or ruins its slot.",
@@ -108,6 +109,11 @@ def obstacle(case: Case, vm: NodeVm, *, unplugs: bool) -> Advice | None:
         text = "The VM has protection turned on, so no disk can be removed from it."
         return Advice(text, (pending, unprotect))
     return None
+
+
+def bring_back(case: Case, start: str) -> tuple[Step, ...]:
+    step = decide("Unless it is down on purpose, bring it back:", start)
+    return (step, case.uncordon()) if case.is_cordoned else (step,)
 
 
 def node_down(case: Case) -> Advice:

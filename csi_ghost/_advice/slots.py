@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from csi_ghost._advice.case import DRIVER_PODS, Case
-from csi_ghost._advice.obstacles import controller_behind, node_down, obstacle, storm
+from csi_ghost._advice.obstacles import bring_back, controller_behind, node_down, obstacle, storm
 from csi_ghost._advice.steps import Advice, Step, decide, do, look
 from csi_ghost.durations import format_duration
 from csi_ghost.errors import Unknown
@@ -35,9 +35,10 @@ def ghost(case: Case, vm: NodeVm) -> Advice:
     if may_stay and entry.pending_delete and not (vm.doubt or vm.config.lock):
         text = "It may not come out now, and the driver takes its slot for free. "
         text += "The next pod here could mount this disk in place of its own."
-        return Advice(text, (_revert(case, vm, entry),), "quarantine")
+        steps = _revert(case, vm, entry), *case.if_a_revert_fails(vm, entry)
+        return Advice(text, steps, "quarantine")
     if hindrance := obstacle(case, vm, unplugs=True):
-        return _before_a_start(case, vm, entry) or hindrance
+        return _before_a_start(case, vm) or hindrance
     if not vm.node.is_ready:
         return node_down(case)
     if case.pods:
@@ -76,17 +77,27 @@ def ghost(case: Case, vm: NodeVm) -> Advice:
     return Advice(text, (detach,), "detach")
 
 
-def _before_a_start(case: Case, vm: NodeVm, entry: Entry) -> Advice | None:
+def _before_a_start(case: Case, vm: NodeVm) -> Advice | None:
     machine, config = case.machine(vm.vm.id), vm.config
-    is_held = vm.doubt or config.lock or config.is_protected or _sign_of_use(case, vm, entry)
-    if is_held or not (machine.is_stopped and case.spoils_a_start):
+    if vm.doubt or config.lock or config.is_protected or not machine.is_stopped:
         return None
-    text = "The VM is stopped, and this volume may be deleted or in use on another node."
-    remove = decide(
-        f"{machine.on_host}, remove the entry before the VM starts. That keeps the data:",
-        machine.delete_while_stopped(entry.slot),
+    ghosts = {g.finding.slot: g for g in case.beside(Kind.GHOST) if not g.finding.is_ignored}
+    slots = [
+        entry.slot
+        for entry in case.dead_entries(vm)
+        if entry.slot in ghosts and not _sign_of_use(ghosts[entry.slot], vm, entry)
+    ]
+    if not slots:
+        return None
+    text = (
+        f"The VM is stopped, and what is in {' and '.join(map(str, slots))} may be deleted or in "
+        "use on another node."
     )
-    return Advice(text, (remove,))
+    remove = decide(
+        f"{machine.on_host}, remove that before the VM starts. This keeps the data:",
+        machine.delete_while_stopped(*slots),
+    )
+    return Advice(text, (remove, *bring_back(case, machine.qm("start"))))
 
 
 def _sign_of_use(case: Case, vm: NodeVm, entry: Entry) -> str | None:
@@ -141,16 +152,14 @@ def damaged_slot(case: Case, vm: NodeVm) -> Advice:
     else:
         text = "The slot's entry must stay until the guest answers, or the VM is restarted cold."
     finish = do("Then detach what is left:", case.reconcile())
-    if entry and entry.pending_delete:
-        steps = [_revert(case, vm, entry), *case.cold_restart(vm), finish]
-        return Advice(f"{text} {_UNFENCED}", tuple(steps), "quarantine")
-    dead = [
-        ghost.finding.slot
-        for ghost in case.beside(Kind.GHOST)
-        if ghost.finding.slot in vm.damage and ghost.finding.slot and ghost.spoils_a_start
-    ]
-    text += f" {_FENCED if case.is_fenced else _UNFENCED}"
-    return Advice(text, (*case.cold_restart(vm, *dead), finish))
+    steps = [*case.cold_restart(vm), finish]
+    if not (entry and entry.pending_delete):
+        return Advice(f"{text} {_FENCED if case.fences else _UNFENCED}", tuple(steps))
+    if entry in case.dead_entries(vm):
+        # A revert would fail, or have the start plug the disk in. Left alone, the entry goes.
+        text += " The driver takes it for free, so cordon the node if the restart must wait."
+        return Advice(text, tuple(steps), "quarantine")
+    return Advice(f"{text} {_UNFENCED}", (_revert(case, vm, entry), *steps), "quarantine")
 
 
 def _revert(case: Case, vm: NodeVm, entry: Entry) -> Step:

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from itertools import product
 
 import pytest
 
@@ -83,33 +84,52 @@ def test_a_fence_that_guards_an_eject_is_cured_by_a_cold_restart(
     findings = operator.ask("scan")["findings"]
     assert {"stale_fence", "damaged_slot"} <= {finding["kind"] for finding in findings}
     assert all("qm shutdown" in str(finding["commands"]) for finding in findings)
-    assert operator.follow(affected(world)) is None
+    assert operator.follow(affected(world), agreeing=pod_returns) is None
     assert world.fences() == []
     assert_cured(operator)
 
 
-@pytest.mark.parametrize("is_stopped", [False, True])
-@pytest.mark.parametrize("fate", ["deleted", "moved"])
-def test_a_cold_restart_does_not_plug_in_a_disk_that_is_gone(lab, operator, fate, is_stopped):
+@pytest.mark.parametrize(
+    ("fate", "state"),
+    [
+        *product(["deleted", "moved"], ["put back", "hidden", "woken", "stopped"]),
+        ("drained away", "put back"),
+    ],
+)
+def test_a_cold_restart_does_not_plug_in_a_disk_that_is_gone(lab, operator, fate, state):
     world = lab.load("healthy")
-    lab.grant()
-    dead = world.fail_unplug("worker-1", "eject")
-    dead.vm.deletes.clear()
+    lab.grant(*(["monitor"] if state == "hidden" else []))
+    dead = world.leave_ghost("worker-1", volume=world.create_volume(region="r1", zone=""))
+    dead.vm.unplug_fault = "busy"
+    lab.remediator().alert().run_until(lambda: lab.puts)
     if fate == "deleted":
         world.kubernetes.erase("persistentvolumes", dead.volume.pv)
         dead.vm.storage.delete(dead.volid)
     else:
-        world.pod_comes("worker-2", dead.volume)
+        world.pod_comes("worker-2" if fate == "moved" else "worker-1", dead.volume)
         world.settle()
-    if is_stopped:
-        dead.vm.stop()
-    else:
-        for line in operator.ask("explain", "worker-1")["commands"]:
-            operator.run(line)
-    removal = operator.ask("explain", "worker-1")["fixes"][0]["steps"][0]
-    assert operator.run(*removal["commands"])
-    dead.vm.start()
+    {"woken": dead.vm.guest_wakes, "stopped": dead.vm.stop}.get(state, list)()
+    while not any("qm start" in line for line in operator.typed):
+        assert len(operator.typed) < 20
+        for step in operator.ask("explain", "worker-1")["fixes"][0]["steps"]:
+            if any(line.startswith("ghostctl explain") for line in step["commands"]):
+                break
+            for line in step["commands"]:
+                operator.run(line)
+    assert dead.vm.running
     assert dead.volid not in [device.volid for device in dead.vm.devices.values()]
+    assert not world.kubernetes.get("nodes", "worker-1")["spec"].get("unschedulable")
+
+
+def test_a_hidden_slot_whose_volume_was_deleted_is_cured_by_a_cold_restart(lab, operator):
+    world = lab.load("healthy")
+    dead = world.leave_ghost("worker-1")
+    dead.vm.unplug_fault = "busy"
+    lab.remediator().alert().run_until(lambda: lab.puts)
+    world.kubernetes.erase("persistentvolumes", dead.volume.pv)
+    dead.vm.storage.delete(dead.volid)
+    assert operator.follow("worker-1", agreeing=True) is None
+    assert_cured(operator)
 
 
 def test_a_pod_behind_a_fence_is_told_of_the_fence(lab, operator):
@@ -119,7 +139,7 @@ def test_a_pod_behind_a_fence_is_told_of_the_fence(lab, operator):
     world.pod_comes("worker-1", ghost.volume)
     world.settle()
     answer = str(operator.ask("explain", affected(world))["fixes"])
-    assert ("fence" in answer, "kube-controller-manager" in answer) == (True, False)
+    assert ("first wait until" in answer, "kube-controller-manager" in answer) == (True, False)
     assert operator.follow(affected(world)) is None
     assert_cured(operator)
 
