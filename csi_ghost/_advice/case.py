@@ -171,7 +171,8 @@ class Case(Struct, frozen=True):
         """The unattached ones that could spoil a start. A drain moves a volume that pods want."""
         cases = [*self.beside(Kind.IN_USE_WITHOUT_ATTACHMENT)]
         cases += (ghost for ghost in self.beside(Kind.GHOST) if ghost.spoils_a_start)
-        slots = {case.finding.slot for case in cases}
+        slots = {case.finding.slot for case in cases if not case.finding.is_ignored}
+        slots -= {0, *vm.config.boot_slots}
         return [entry for slot, entry in vm.config.entries.items() if slot in slots]
 
     def if_a_revert_fails(self, vm: NodeVm, *entries: Entry) -> tuple[Step, ...]:

@@ -1,9 +1,9 @@
 """What must be put right before any disk of a VM can be plugged or unplugged."""
 
-from csi_ghost._advice.case import Case
+from csi_ghost._advice.case import Case, Machine
 from csi_ghost._advice.context import Context
 from csi_ghost._advice.steps import Advice, Step, decide, do, look
-from csi_ghost.findings import STORM_WARNING
+from csi_ghost.findings import STORM_WARNING, Kind
 from csi_ghost.report import NodeVm
 
 
@@ -79,9 +79,7 @@ def obstacle(case: Case, vm: NodeVm, *, unplugs: bool) -> Advice | None:
         text = f"The VM is locked ({config.lock}), so no disk can come or go."
         return Advice(text, (pending, unlock))
     if machine.status and not machine.status.is_running:
-        start = machine.qm("start" if machine.is_stopped else "resume")
-        text = f"The VM is {machine.status.state}."
-        return Advice(text, (pending, *bring_back(case, start)))
+        return _not_running(case, vm, machine.status.state, pending)
     if vm.qemu_responsive is False:
         return Advice(
             "QEMU does not answer, so every hot-plug on this VM fails or ruins its slot.",
@@ -103,17 +101,30 @@ def obstacle(case: Case, vm: NodeVm, *, unplugs: bool) -> Advice | None:
         text = "The VM's `hotplug` option lacks `disk`, so disks change only at a cold start."
         return Advice(text, (pending, allow))
     if unplugs and config.is_protected:
-        unprotect = decide(
-            "If whoever turned it on agrees, turn it off:", machine.set("--protection", "0")
-        )
         text = "The VM has protection turned on, so no disk can be removed from it."
-        return Advice(text, (pending, unprotect))
+        return Advice(text, (pending, _unprotect(machine)))
     return None
 
 
-def bring_back(case: Case, start: str) -> tuple[Step, ...]:
-    step = decide("Unless it is down on purpose, bring it back:", start)
-    return (step, case.uncordon()) if case.is_cordoned else (step,)
+def _not_running(case: Case, vm: NodeVm, state: str, pending: Step) -> Advice:
+    machine, text, steps = case.machine(vm.vm.id), f"The VM is {state}.", [pending]
+    ghosts = {ghost.finding.slot for ghost in case.beside(Kind.GHOST)}
+    slots = [entry.slot for entry in case.dead_entries(vm) if entry.slot in ghosts]
+    if machine.is_stopped and slots:
+        names = " and ".join(map(str, slots))
+        text += f" What is in {names} may be deleted, which fails a start, or another node's."
+        if vm.config.is_protected:
+            return Advice(f"{text} Protection keeps it there.", (pending, _unprotect(machine)))
+        note = "Unless the guest itself needs that, remove it before the start. It keeps its data:"
+        steps.append(decide(note, machine.delete_while_stopped(*slots)))
+    start = machine.qm("start" if machine.is_stopped else "resume")
+    steps.append(decide("Unless it is down on purpose, bring it back:", start))
+    return Advice(text, (*steps, case.uncordon()) if case.is_cordoned else tuple(steps))
+
+
+def _unprotect(machine: Machine) -> Step:
+    note = "If whoever turned it on agrees, turn it off:"
+    return decide(note, machine.set("--protection", "0"))
 
 
 def node_down(case: Case) -> Advice:

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from csi_ghost._advice.case import DRIVER_PODS, Case
-from csi_ghost._advice.obstacles import bring_back, controller_behind, node_down, obstacle, storm
+from csi_ghost._advice.obstacles import controller_behind, node_down, obstacle, storm
 from csi_ghost._advice.steps import Advice, Step, decide, do, look
 from csi_ghost.durations import format_duration
 from csi_ghost.errors import Unknown
@@ -38,7 +38,7 @@ def ghost(case: Case, vm: NodeVm) -> Advice:
         steps = _revert(case, vm, entry), *case.if_a_revert_fails(vm, entry)
         return Advice(text, steps, "quarantine")
     if hindrance := obstacle(case, vm, unplugs=True):
-        return _before_a_start(case, vm) or hindrance
+        return hindrance
     if not vm.node.is_ready:
         return node_down(case)
     if case.pods:
@@ -75,29 +75,6 @@ def ghost(case: Case, vm: NodeVm) -> Advice:
     if context.has_failed_on(vm.vm.id):
         text += " The last unplug on this VM failed. Its back-off is over, so it gets one more try."
     return Advice(text, (detach,), "detach")
-
-
-def _before_a_start(case: Case, vm: NodeVm) -> Advice | None:
-    machine, config = case.machine(vm.vm.id), vm.config
-    if vm.doubt or config.lock or config.is_protected or not machine.is_stopped:
-        return None
-    ghosts = {g.finding.slot: g for g in case.beside(Kind.GHOST) if not g.finding.is_ignored}
-    slots = [
-        entry.slot
-        for entry in case.dead_entries(vm)
-        if entry.slot in ghosts and not _sign_of_use(ghosts[entry.slot], vm, entry)
-    ]
-    if not slots:
-        return None
-    text = (
-        f"The VM is stopped, and what is in {' and '.join(map(str, slots))} may be deleted or in "
-        "use on another node."
-    )
-    remove = decide(
-        f"{machine.on_host}, remove that before the VM starts. This keeps the data:",
-        machine.delete_while_stopped(*slots),
-    )
-    return Advice(text, (remove, *bring_back(case, machine.qm("start"))))
 
 
 def _sign_of_use(case: Case, vm: NodeVm, entry: Entry) -> str | None:
@@ -151,7 +128,7 @@ def damaged_slot(case: Case, vm: NodeVm) -> Advice:
         text += " With Sys.Audit on the VM, csi-ghost could tell if less would do."
     else:
         text = "The slot's entry must stay until the guest answers, or the VM is restarted cold."
-    finish = do("Then detach what is left:", case.reconcile())
+    finish = do("Then detach what is left, once the VM's back-off is over:", case.reconcile())
     steps = [*case.cold_restart(vm), finish]
     if not (entry and entry.pending_delete):
         return Advice(f"{text} {_FENCED if case.fences else _UNFENCED}", tuple(steps))

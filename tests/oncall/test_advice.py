@@ -121,6 +121,17 @@ def test_a_cold_restart_does_not_plug_in_a_disk_that_is_gone(lab, operator, fate
     assert not world.kubernetes.get("nodes", "worker-1")["spec"].get("unschedulable")
 
 
+@pytest.mark.parametrize("hindrance", ["protection", "attached by hand"])
+def test_a_stopped_vm_is_not_started_with_a_deleted_volume(lab, operator, hindrance):
+    world = lab.load("healthy")
+    dead = world.leave_ghost("worker-1", orphan=True)
+    dead.vm.storage.delete(dead.volid)
+    dead.vm.stop()
+    dead.vm.config |= {"protection": 1} if hindrance == "protection" else {dead.slot: dead.volid}
+    assert operator.follow("worker-1", agreeing=True) is None
+    assert (dead.vm.running, dead.present) == (True, False)
+
+
 def test_a_hidden_slot_whose_volume_was_deleted_is_cured_by_a_cold_restart(lab, operator):
     world = lab.load("healthy")
     dead = world.leave_ghost("worker-1")
