@@ -7,11 +7,11 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from contextlib import nullcontext
 from dataclasses import dataclass
 from email.utils import formatdate
 from urllib.parse import parse_qsl, unquote
 
+from simulator._pace import Pace
 from simulator.hooks import Hooks
 from simulator.listener import Connection, Listener
 from simulator.messages import DROPPED, Reply, Request
@@ -50,8 +50,7 @@ class Endpoint(Hooks):
         self.in_flight = 0
         self.peak_concurrency = 0
         self._site = site
-        self._latency = 0.0
-        self._workers: threading.Semaphore | nullcontext[None] = nullcontext()
+        self._pace = Pace()
         self._listener: Listener | None = None
         self._mutex = threading.Lock()
 
@@ -80,9 +79,8 @@ class Endpoint(Hooks):
             self._listener.cut_connections()
 
     def throttle(self, latency: float, workers: int | None = None) -> None:
-        """Make each request occupy one of `workers` for `latency` real seconds."""
-        self._latency = latency
-        self._workers = threading.Semaphore(workers) if workers else nullcontext()
+        """Make each request occupy one of `workers` for `latency` real seconds on average."""
+        self._pace = Pace(latency, workers)
 
     def requests(self, method: str | None = None, path: str = "") -> list[Request]:
         """The logged requests with this method whose path matches this regular expression."""
@@ -186,11 +184,8 @@ class Endpoint(Hooks):
         return reply
 
     def _handle(self, request: Request) -> Reply:
-        with self._workers:
-            done = time.monotonic() + self._latency
+        with self._pace.worker():
             reply = self._site.handle(request)
-            if (rest := done - time.monotonic()) > 0:
-                time.sleep(rest)
         if reply.stall is not None:
             if not _wait(request, _FORWARDING_SECONDS, reply.stall):
                 return DROPPED
