@@ -11,6 +11,7 @@ import time
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from urllib.parse import urlencode, urlsplit
 
 import urllib3
@@ -43,7 +44,7 @@ class Session:
         self._read_only = read_only
         self._cluster = cluster
         self._endpoint = urlsplit(cluster.url).netloc
-        self._pool = _connection_pool(cluster)
+        self._pools = _connection_pools(cluster)
         self._ticket: tuple[Ticket, float] | None = None
         self._logging_in = threading.Lock()
         if isinstance(cluster.login, TokenLogin):
@@ -71,7 +72,13 @@ class Session:
         return self._send(method, f"{url}?{urlencode(params)}" if params else url, data, headers)
 
     def close(self) -> None:
-        self._pool.clear()
+        self._pools.clear()
+        vars(self).pop("_pool", None)
+
+    @cached_property
+    def _pool(self) -> urllib3.HTTPConnectionPool:
+        """Finding it anew would take a tenth of each call's processor time."""
+        return self._pools.connection_from_url(self._cluster.url)
 
     def _credentials(self) -> dict[str, str]:
         login = self._cluster.login
@@ -93,11 +100,12 @@ class Session:
         if body:
             headers["Content-Type"] = "application/x-www-form-urlencoded"
         limits = urllib3.Timeout(connect=self._cluster.timeout, read=timeout)
+        target = "/" + url.split("/", 3)[3]
         try:
             response = retrying_reads(
                 "GET" if _is_read(method, url, form) else method,
                 lambda: self._pool.urlopen(
-                    method, url, body=body, headers=headers, timeout=limits, redirect=False
+                    method, target, body=body, headers=headers, timeout=limits, redirect=False
                 ),
             )
         except urllib3.exceptions.HTTPError as error:
@@ -158,7 +166,7 @@ def _describe(error: Exception, timeout: float) -> tuple[str, str]:
     )
 
 
-def _connection_pool(cluster: ClusterSettings) -> urllib3.PoolManager:
+def _connection_pools(cluster: ClusterSettings) -> urllib3.PoolManager:
     try:
         context = ssl.create_default_context(cafile=cluster.ca_file)
     except (OSError, ValueError) as error:
