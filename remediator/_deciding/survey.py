@@ -9,7 +9,7 @@ from csi_ghost.observer import Observer
 from csi_ghost.report import Report
 from remediator._deciding.sightings import MAX_GAP
 
-_EVERY = 75
+_EVERY = 90
 # A slow round is taken in parts, short enough to make no gap in the looks at a ghost.
 _PART = MAX_GAP / 2
 
