@@ -16,14 +16,14 @@ from functools import partial
 from pathlib import Path
 from statistics import median, quantiles
 
-from benchmarks import asking
+from benchmarks import asking, bare
 from benchmarks.exporting import SCRAPERS, MeasuredExporter
 from benchmarks.fleet import GHOSTS, WORKERS, Fleet, empty_fleet
 from benchmarks.remediating import ALERTS, MeasuredRemediator
 from benchmarks.resting import Pair, at_rest
 from benchmarks.services import Exporter, Remediator
 from benchmarks.verdicts import Verdict, print_verdicts
-from benchmarks.vitals import peak_megabytes
+from benchmarks.vitals import peak_megabytes, processor_ticks
 from benchmarks.yardsticks import PveExporter, proxmox_floor, timed
 from tests import released
 
@@ -81,15 +81,24 @@ def _timings(exporter: MeasuredExporter, runs: int) -> Iterator[Verdict]:
     """A large fleet's time is a sum of so many calls that it needs fewer runs."""
     vms = len(exporter.fleet)
     at, is_small = f"{vms:,} VMs", vms <= _SMALL
+    before = processor_ticks()
     seconds = exporter.refreshes(runs if is_small else min(runs, 2))
+    worked, stolen = (now - then for now, then in zip(processor_ticks(), before, strict=True))
     ours, floor = median(seconds), proxmox_floor(vms)
     figure = f"{ours / floor:.3f}: {_spread(seconds)} / {floor:.3f} s"
     yield Verdict(f"Refresh / floor, {at}", figure, "at most 1.2", ours / floor <= 1.2)
+    figure = f"{stolen / (worked + stolen):.0%}"
+    yield Verdict(f"Processor time lost to the hypervisor meanwhile, {at}", figure, "", True)
     ahead = median(exporter.reads_ahead())
     figure = f"{(ours + ahead) / floor:.3f}: {ahead:.3f} s more"
     yield Verdict(f"The same with the statuses read in the pause, {at}", figure, "", True)
     at_once = exporter.proxmox.peak_concurrency
     yield Verdict(f"Proxmox calls at once, {at}", str(at_once), "3", at_once <= WORKERS)
+
+    for name, lane in (("bare sockets", bare.by_socket), ("urllib3", bare.by_urllib3)):
+        least = bare.seconds(exporter.fleet, lane, runs if is_small else 1)
+        figure = f"{median(least) / floor:.3f}: {_spread(least)}"
+        yield Verdict(f"Its calls alone through {name} / floor, {at}", figure, "", True)
 
     with PveExporter(exporter.fleet) as rival:
         theirs = median(timed(rival.collect) for _ in range(runs if is_small else 1))
