@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from csi_ghost._records.journal import TRIED_FOR, Act, Ending
+from csi_ghost._records.ledger import Disk
 from csi_ghost._records.records import GHOST_ALERT, Records
 from csi_ghost._records.scope import Scope
 from csi_ghost.errors import Unknown
@@ -200,6 +201,12 @@ def _subjects(scene: Scene) -> Iterator[Subject]:
     for finding in scene.of_kind(Kind.QUARANTINED_SLOT):
         if finding.slot is not None and finding.slot not in busy:
             yield from _of_placeholder(scene, finding, config.entries[finding.slot])
+    # An attempt that was given up may have left the boot order queued, and lost its placeholder.
+    for act in _lately_placed(scene.records, scene.now):
+        is_given_up = act.disk.vm == vm.vm.id and act.outcome is Ending.UNKNOWN
+        entry = config.entries.get(SLOTS[act.disk.slot])
+        if is_given_up and not (entry and entry.is_quarantined):
+            yield from _to_mend(scene, act.disk, None)
     ghosts = {ghost.slot: ghost for ghost in scene.of_kind(Kind.GHOST)}
     for finding in scene.of_kind(Kind.DAMAGED_SLOT):
         slot = finding.slot
@@ -231,9 +238,7 @@ def _subjects(scene: Scene) -> Iterator[Subject]:
 def _of_placeholder(scene: Scene, finding: Finding, entry: Entry) -> Iterator[Subject]:
     vm, disk = scene.vm, scene.disk(finding)
     if placeholder.mending(vm.config, entry.slot):
-        if scene.policy.carries_out(NAME):
-            why = "A write of the placeholder left a change pending."
-            yield Subject(disk, _MEND, "mended", why, finding, is_unasked=True)
+        yield from _to_mend(scene, disk, finding)
     # Only a cold start makes a placeholder current, and it takes the leak with it.
     elif entry.slot not in vm.damage and (_is_our_cdrom(entry) or isinstance(vm.monitor, QemuView)):
         rights, aim = (
@@ -243,15 +248,25 @@ def _of_placeholder(scene: Scene, finding: Finding, entry: Entry) -> Iterator[Su
         yield Subject(disk, _RELEASE, aim, "Its leak is gone.", finding, None, True, rights)
 
 
+def _to_mend(scene: Scene, disk: Disk, finding: Finding | None) -> Iterator[Subject]:
+    if scene.policy.carries_out(NAME) and placeholder.mending(scene.vm.config, SLOTS[disk.slot]):
+        why = "A write of the placeholder left a change pending."
+        yield Subject(disk, _MEND, "mended", why, finding, is_unasked=True)
+
+
+def _lately_placed(records: Records, now: float) -> list[Act]:
+    """The last attempt on each slot, if it wrote or mended a placeholder."""
+    latest = {(act.disk.vm, act.disk.slot): act for act in records.journal.acts_of(NAME)}
+    recent = (act for act in latest.values() if now - act.started_at < TRIED_FOR)
+    return [act for act in recent if act.step in (PLACING, _MENDING)]
+
+
 def _standing(report: Report, records: Records, policy: Policy, now: float) -> Iterator[Scope]:
     if NAME not in policy.settings.actions:
         return
     yield from (Scope(k8s_node=f.node) for f in report.findings if f.kind is Kind.QUARANTINED_SLOT)
     # Another process's placeholder is not in our last read of its VM.
-    latest = {(act.disk.vm, act.disk.slot): act for act in records.journal.acts_of(NAME)}
-    for act in latest.values():
-        if act.step == PLACING and now - act.started_at < TRIED_FOR:
-            yield act.disk.scope
+    yield from (act.disk.scope for act in _lately_placed(records, now))
 
 
 _REVERT = plan(REVERT_GUARDS, revert)

@@ -224,6 +224,11 @@ STEPS = {
         "crash",
         *_acting("quarantine", "in scene.under_way(NAME):", "in ():"),
     ),
+    "quarantine: mending after it gave up": (
+        _QUARANTINE,
+        "given_up",
+        *_acting("quarantine", "if is_given_up and", "if False and"),
+    ),
     "limit: the patch": (
         _LIMIT,
         "wedged",

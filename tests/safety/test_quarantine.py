@@ -3,7 +3,7 @@
 import pytest
 
 from simulator import Reply
-from tests.lab import MINUTE
+from tests.lab import HOUR, MINUTE
 from tests.safety.acting import RULES, assert_holds, die_at, held, outcomes, replica, work
 
 PLACEHOLDER = "none,media=cdrom,serial=csi-ghost"
@@ -241,6 +241,16 @@ def test_a_slot_that_reaches_the_live_boot_order_pages(lab, world):
     started = work(lab, replica(lab, "quarantine"), 20)
     assert started.scrape().value("action_failed", action="quarantine", slot=disk.slot) == 1
     assert "live boot order" in lab.events("QuarantineFailed")[0]["message"]
+
+
+def test_the_boot_order_is_mended_after_the_attempt_was_given_up(lab, world):
+    disk = world.fail_unplug("worker-1", "poisoned", entry=False)
+    die_at(lab, replica(lab, "quarantine"), method="PUT")
+    world.attach("worker-1", slot=disk.slot)
+    lab.clock.sleep(2 * HOUR)
+    started = work(lab, lab.remediator(actions=["quarantine"]), 6 * MINUTE)
+    assert outcomes(started, "quarantine")["unknown"] == 1
+    assert "boot" not in disk.vm.pending
 
 
 def test_the_boot_order_is_mended_even_if_a_late_attach_has_overwritten_the_placeholder(lab, world):
