@@ -77,8 +77,14 @@ def test_a_storm_seen_by_a_clock_that_jumped_ends_on_time(lab, ghost, jump):
     assert glance(lab, successor, after=2 * MINUTE).outcomes == {"detached": 1}
 
 
+@pytest.mark.parametrize("is_hidden", [False, True])
 @pytest.mark.parametrize("restarts", [False, True])
-def test_a_fence_outlasts_its_expiry_until_the_stalled_host_answers(lab, ghost, restarts):
+def test_a_fence_outlasts_its_expiry_until_the_stalled_host_answers(
+    lab, ghost, restarts, is_hidden
+):
+    # A plain entry also keeps its fence because it could be ejecting. A hidden one does not.
+    if is_hidden:
+        ghost.vm.queue_delete(ghost.slot)
     replica = send_a_late_put(lab, ghost)
     stall = lab.sim.proxmox.fail(596, path="/nodes/pve1/.*/status/current")
     if restarts:
