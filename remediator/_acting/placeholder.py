@@ -71,12 +71,12 @@ def mend(turn: Turn, case: Matter, written: Written, slot: Slot) -> Written:
 
 def conclude(turn: Turn, case: Matter, act: Act, config: VmConfig, slot: Slot, why: str) -> Act:
     entry = config.entries.get(slot)
-    if entry is None or not entry.is_quarantined:
-        trouble = "the placeholder is not in the slot"
-    elif str(slot) in (config.boot_order or ()):
+    if str(slot) in (config.boot_order or ()):
         trouble = f"{slot} has reached the VM's live boot order; take it out with `qm set --boot`"
-    elif slot in config.boot_slots or entry.pending_delete:
+    elif slot in config.boot_slots or mending(config, slot):
         trouble = f"a change of {slot} or of the boot order is still pending"
+    elif entry is None or not entry.is_quarantined:
+        trouble = "the placeholder is not in the slot, and the boot order is as it was"
     else:
         detail = "a placeholder keeps the driver out of the slot"
         return turn.finish(case, act, Ending.DONE, detail, "SlotQuarantined")

@@ -206,7 +206,9 @@ def _subjects(scene: Scene) -> Iterator[Subject]:
         is_given_up = act.disk.vm == vm.vm.id and act.outcome is Ending.UNKNOWN
         entry = config.entries.get(SLOTS[act.disk.slot])
         if is_given_up and not (entry and entry.is_quarantined):
-            yield from _to_mend(scene, act.disk, None)
+            for subject in _to_mend(scene, act.disk, None):
+                busy.add(SLOTS[act.disk.slot])
+                yield subject
     ghosts = {ghost.slot: ghost for ghost in scene.of_kind(Kind.GHOST)}
     for finding in scene.of_kind(Kind.DAMAGED_SLOT):
         slot = finding.slot

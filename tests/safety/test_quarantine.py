@@ -243,14 +243,18 @@ def test_a_slot_that_reaches_the_live_boot_order_pages(lab, world):
     assert "live boot order" in lab.events("QuarantineFailed")[0]["message"]
 
 
-def test_the_boot_order_is_mended_after_the_attempt_was_given_up(lab, world):
+@pytest.mark.parametrize("is_emptied", [False, True])
+def test_the_boot_order_is_mended_after_the_attempt_was_given_up(lab, world, is_emptied):
     disk = world.fail_unplug("worker-1", "poisoned", entry=False)
     die_at(lab, replica(lab, "quarantine"), method="PUT")
     world.attach("worker-1", slot=disk.slot)
+    if is_emptied:
+        del disk.vm.pending[disk.slot]
     lab.clock.sleep(2 * HOUR)
     started = work(lab, lab.remediator(actions=["quarantine"]), 6 * MINUTE)
     assert outcomes(started, "quarantine")["unknown"] == 1
     assert "boot" not in disk.vm.pending
+    assert "boot order is as it was" in str(lab.events("QuarantineFailed"))
 
 
 def test_the_boot_order_is_mended_even_if_a_late_attach_has_overwritten_the_placeholder(lab, world):
