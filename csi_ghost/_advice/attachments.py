@@ -16,6 +16,8 @@ _LIST_VMS = "pvesh get /cluster/resources --type vm"
 def in_use_without_attachment(case: Case, vm: NodeVm) -> Advice:
     if case.scene.is_storm:
         return storm(case)
+    if case.machine(vm.vm.id).is_stopped and (hindrance := obstacle(case, vm, unplugs=False)):
+        return hindrance
     if not vm.node.is_ready:
         return node_down(case)
     if case.finding.slot in vm.damage:

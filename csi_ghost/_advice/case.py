@@ -154,25 +154,29 @@ class Case(Struct, frozen=True):
             f"This applies all that `qm pending {machine.vmid}` shows:"
         )
         force = ("--forceStop", "1") if vm.qemu_responsive is False else ()
-        stop, start = machine.qm("shutdown", *force), machine.qm("start")
+        stop = machine.qm("shutdown", *force)
+        return *self.drain(), *self.and_start(vm, note, stop), self.uncordon()
+
+    def and_start(self, vm: NodeVm, note: str, line: str) -> tuple[Step, ...]:
+        """A line that leaves the VM stopped, then its start."""
+        start = self.machine(vm.vm.id).qm("start")
         dead = [str(entry.slot) for entry in self.dead_entries(vm) if not entry.pending_delete]
         if not dead:
-            return *self.drain(), do(note, f"{stop} && {start}"), self.uncordon()
-        # The drain changes the config's digest, so the line that needs it cannot be printed yet.
+            return (do(note, f"{line} && {start}"),)
+        # The config's digest changes on the way, so the line that needs it cannot be printed yet.
         ask = look(
             f"Before the start, ask if {' and '.join(dead)} must go. A VM does not start with a "
             "deleted volume, and must not with one that another node uses:",
             self.context.ghostctl("explain", self.node),
         )
         resume = decide("Once it names no entry to remove, start the VM:", start)
-        return *self.drain(), do(note, stop), ask, resume, self.uncordon()
+        return do(note, line), ask, resume
 
     def dead_entries(self, vm: NodeVm) -> list[Entry]:
         """The unattached ones that could spoil a start. A drain moves a volume that pods want."""
         cases = [*self.beside(Kind.IN_USE_WITHOUT_ATTACHMENT)]
         cases += (ghost for ghost in self.beside(Kind.GHOST) if ghost.spoils_a_start)
-        slots = {case.finding.slot for case in cases if not case.finding.is_ignored}
-        slots -= {0, *vm.config.boot_slots}
+        slots = {case.finding.slot for case in cases}
         return [entry for slot, entry in vm.config.entries.items() if slot in slots]
 
     def if_a_revert_fails(self, vm: NodeVm, *entries: Entry) -> tuple[Step, ...]:

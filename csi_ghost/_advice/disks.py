@@ -227,12 +227,10 @@ def _own_disk_twice(case: Case, vm: NodeVm) -> Advice:
     if vm.doubt or config.lock or config.is_protected:
         return obstacle(case, vm, unplugs=True) or Advice(text)
     if machine.is_stopped:
-        delete = do(
-            f"{machine.on_host}, while the VM is stopped:",
-            f"{machine.delete_while_stopped(*extra)} && {machine.qm('start')}",
-        )
+        note = f"{machine.on_host}, while the VM is stopped:"
+        delete = case.and_start(vm, note, machine.delete_while_stopped(*extra))
         uncordon = do("Undo the drain:", case.context.kubectl("uncordon", case.node))
-        return Advice(text, (delete, uncordon))
+        return Advice(text, (*delete, uncordon))
     stop = do(
         f"{machine.on_host}, stop the VM: the guest may have mounted any of these slots.",
         machine.qm("shutdown"),

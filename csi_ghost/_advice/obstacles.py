@@ -1,10 +1,13 @@
 """What must be put right before any disk of a VM can be plugged or unplugged."""
 
+from collections.abc import Iterable
+
 from csi_ghost._advice.case import Case, Machine
 from csi_ghost._advice.context import Context
 from csi_ghost._advice.steps import Advice, Step, decide, do, look
 from csi_ghost.findings import STORM_WARNING, Kind
 from csi_ghost.report import NodeVm
+from csi_ghost.volumes import Slot
 
 
 def storm(case: Case) -> Advice:
@@ -108,22 +111,42 @@ def obstacle(case: Case, vm: NodeVm, *, unplugs: bool) -> Advice | None:
 
 def _not_running(case: Case, vm: NodeVm, state: str, pending: Step) -> Advice:
     machine, text, steps = case.machine(vm.vm.id), f"The VM is {state}.", [pending]
-    ghosts = {ghost.finding.slot for ghost in case.beside(Kind.GHOST)}
-    slots = [entry.slot for entry in case.dead_entries(vm) if entry.slot in ghosts]
-    if machine.is_stopped and slots:
-        names = " and ".join(map(str, slots))
-        text += f" What is in {names} may be deleted, which fails a start, or another node's."
+    unattached = case.beside(Kind.GHOST, Kind.IN_USE_WITHOUT_ATTACHMENT)
+    cases = {c.finding.slot: c for c in unattached if c.finding.slot is not None}
+    if not machine.is_stopped:
+        cases = {}
+    theirs = {0, *vm.config.boot_slots, *(s for s, c in cases.items() if c.finding.is_ignored)}
+    dead = {slot for slot, other in cases.items() if other.spoils_a_start}
+    if dead:
+        text += (
+            f" What is in {_names(dead)} may be deleted, which fails a start, or another node's."
+        )
+    if dead & theirs:
+        note = (
+            f"No line removes {_names(dead & theirs)}: it is ignored, or the VM may boot from it. "
+            "Go on only if its volume exists and no other VM has it."
+        )
+        steps.append(decide(note))
+    if dead - theirs:
         if vm.config.is_protected:
             return Advice(f"{text} Protection keeps it there.", (pending, _unprotect(machine)))
         note = "Unless the guest itself needs that, remove it before the start. It keeps its data:"
-        steps.append(decide(note, machine.delete_while_stopped(*slots)))
+        steps.append(decide(note, machine.delete_while_stopped(*sorted(dead - theirs))))
     start = machine.qm("start" if machine.is_stopped else "resume")
     steps.append(decide("Unless it is down on purpose, bring it back:", start))
+    # A PV can outlive its volume. After a removal above, the digest would be stale.
+    if not dead - theirs and (rest := sorted(cases.keys() - theirs)):
+        note = f"Only if that fails because the volume in {_names(rest, 'or')} does not exist:"
+        steps.append(decide(note, f"{machine.delete_while_stopped(*rest)} && {start}"))
     return Advice(text, (*steps, case.uncordon()) if case.is_cordoned else tuple(steps))
 
 
+def _names(slots: Iterable[Slot], word: str = "and") -> str:
+    return f" {word} ".join(map(str, sorted(slots)))
+
+
 def _unprotect(machine: Machine) -> Step:
-    note = "If whoever turned it on agrees, turn it off:"
+    note = "If whoever turned it on agrees, turn it off until the disk is out, and ask again:"
     return decide(note, machine.set("--protection", "0"))
 
 

@@ -8,6 +8,7 @@ import pytest
 
 from csi_ghost.findings import Kind
 from simulator import DETACH_TOKEN, SCENARIOS
+from simulator.vm import HotplugError
 from tests.lab import RIGHTS
 from tests.oncall.operator import pod_of
 
@@ -129,6 +130,68 @@ def test_a_stopped_vm_is_not_started_with_a_deleted_volume(lab, operator, hindra
     dead.vm.stop()
     dead.vm.config |= {"protection": 1} if hindrance == "protection" else {dead.slot: dead.volid}
     assert operator.follow("worker-1", agreeing=True) is None
+    assert (dead.vm.running, dead.present) == (True, False)
+
+
+def leave_a_moved_ghost(world):
+    dead = world.leave_ghost("worker-1", volume=world.create_volume(region="r1", zone=""))
+    world.attach("worker-2", dead.volume)
+    return dead
+
+
+def test_the_cure_of_a_doubled_boot_disk_starts_no_vm_with_another_node_s_disk(lab, operator):
+    dead = leave_a_moved_ghost(lab.load("healthy"))
+    dead.vm.add_disk(dead.vm.disks()["scsi0"], "scsi9", options="")
+    dead.vm.stop()
+    for line in commands_of(operator, Kind.DUPLICATE_SLOT):
+        assert operator.run(line)
+    assert ("scsi9" in dead.vm.config, dead.vm.running) == (False, False)
+    assert operator.follow("worker-1", agreeing=True) is None
+    assert (dead.vm.running, dead.present) == (True, False)
+
+
+@pytest.mark.parametrize("why", ["ignored", "in the boot order"])
+def test_a_dead_entry_that_is_not_ours_to_remove_is_named_before_a_start(lab, command, why):
+    world = lab.load("healthy")
+    dead = leave_a_moved_ghost(world)
+    world.fail_unplug("worker-1", "eject")
+    rules = {"ignore": {"volumes": [dead.volid]}} if why == "ignored" else {}
+    if why == "in the boot order":
+        dead.vm.config["boot"] += f";{dead.slot}"
+    world.leave_ghost("worker-1")
+    for _ in ("running", "stopped"):
+        answer = json.loads(command("explain", "worker-1", "-o", "json", remediator=rules).out)
+        starts = [fix["steps"] for fix in answer["fixes"] if "qm start" in str(fix["steps"])]
+        assert starts
+        assert "qm start" not in str(answer["commands"])
+        for before in (str(steps).partition("qm start")[0] for steps in starts):
+            assert dead.slot in before
+            assert f"--delete {dead.slot}" not in before
+        dead.vm.stop()
+
+
+def test_a_stopped_node_s_disk_that_has_moved_on_is_removed_before_the_start(lab, operator):
+    world = lab.load("healthy")
+    disk = world.attach("worker-1", world.create_volume(region="r1", zone=""))
+    world.set_ready("worker-1", False)
+    world.pod_goes("worker-1", disk.volume)
+    world.lose_attachment(disk)
+    disk.vm.stop()
+    world.attach("worker-2", disk.volume)
+    (finding,) = operator.ask("scan")["findings"]
+    assert finding["kind"] == Kind.IN_USE_WITHOUT_ATTACHMENT
+    assert all(operator.run(line) for step in finding["steps"] for line in step["commands"])
+    assert (disk.vm.running, disk.present) == (True, False)
+
+
+def test_a_start_that_fails_on_a_volume_whose_pv_remains_has_a_way_on(lab, operator):
+    dead = lab.load("healthy").leave_ghost("worker-1")
+    dead.vm.storage.delete(dead.volid)
+    dead.vm.stop()
+    *_, start, remove = operator.ask("explain", "worker-1")["fixes"][0]["steps"]
+    with pytest.raises(HotplugError, match="does not exist"):
+        operator.run(*start["commands"])
+    assert operator.run(*remove["commands"])
     assert (dead.vm.running, dead.present) == (True, False)
 
 
