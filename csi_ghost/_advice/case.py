@@ -169,7 +169,7 @@ class Case(Struct, frozen=True):
             "deleted volume, and must not with one that another node uses:",
             self.context.ghostctl("explain", self.node),
         )
-        resume = decide("Once it names no entry to remove, start the VM:", start)
+        resume = decide("Follow that answer. Only if it warns of no entry, start the VM:", start)
         return do(note, line), ask, resume
 
     def dead_entries(self, vm: NodeVm) -> list[Entry]:

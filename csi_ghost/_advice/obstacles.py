@@ -134,15 +134,18 @@ def _not_running(case: Case, vm: NodeVm, state: str, pending: Step) -> Advice:
         steps.append(decide(note, machine.delete_while_stopped(*sorted(dead - theirs))))
     start = machine.qm("start" if machine.is_stopped else "resume")
     steps.append(decide("Unless it is down on purpose, bring it back:", start))
-    # A PV can outlive its volume. After a removal above, the digest would be stale.
-    if not dead - theirs and (rest := sorted(cases.keys() - theirs)):
-        note = f"Only if that fails because the volume in {_names(rest, 'or')} does not exist:"
-        steps.append(decide(note, f"{machine.delete_while_stopped(*rest)} && {start}"))
+    # A PV can outlive its volume, and only Proxmox's error says which one that is.
+    if cases.keys() - dead:
+        note = (
+            "If that fails on a volume that does not exist, remove that one entry and no other, "
+            "and start again. Protection, or its slot in the boot order, would have to go first."
+        )
+        steps.append(decide(note))
     return Advice(text, (*steps, case.uncordon()) if case.is_cordoned else tuple(steps))
 
 
-def _names(slots: Iterable[Slot], word: str = "and") -> str:
-    return f" {word} ".join(map(str, sorted(slots)))
+def _names(slots: Iterable[Slot]) -> str:
+    return " and ".join(map(str, sorted(slots)))
 
 
 def _unprotect(machine: Machine) -> Step:

@@ -25,6 +25,8 @@ def ghost(case: Case, vm: NodeVm) -> Advice:
     entry = next(entry for entry in vm.config.entries.values() if entry.slot == finding.slot)
     status = look("See what is held, and why:", context.ghostctl("status"))
     if finding.is_ignored:
+        if case.machine(vm.vm.id).is_stopped and (stopped := obstacle(case, vm, unplugs=False)):
+            return stopped
         unlist = decide("To have it detached, take it out of `remediator.ignore`.")
         return Advice("It is listed under `remediator.ignore`, so it stays.", (status, unlist))
     if case.scene.is_storm:

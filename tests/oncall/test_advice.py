@@ -8,7 +8,6 @@ import pytest
 
 from csi_ghost.findings import Kind
 from simulator import DETACH_TOKEN, SCENARIOS
-from simulator.vm import HotplugError
 from tests.lab import RIGHTS
 from tests.oncall.operator import pod_of
 
@@ -184,15 +183,19 @@ def test_a_stopped_node_s_disk_that_has_moved_on_is_removed_before_the_start(lab
     assert (disk.vm.running, disk.present) == (True, False)
 
 
-def test_a_start_that_fails_on_a_volume_whose_pv_remains_has_a_way_on(lab, operator):
-    dead = lab.load("healthy").leave_ghost("worker-1")
-    dead.vm.storage.delete(dead.volid)
+def test_a_stopped_vm_whose_only_finding_is_an_ignored_dead_entry_is_warned_of(lab, command):
+    dead = leave_a_moved_ghost(lab.load("healthy"))
     dead.vm.stop()
-    *_, start, remove = operator.ask("explain", "worker-1")["fixes"][0]["steps"]
-    with pytest.raises(HotplugError, match="does not exist"):
-        operator.run(*start["commands"])
-    assert operator.run(*remove["commands"])
-    assert (dead.vm.running, dead.present) == (True, False)
+    result = command("explain", "worker-1", remediator={"ignore": {"volumes": [dead.volid]}})
+    assert result.says(f"No line removes {dead.slot}")
+
+
+def test_a_start_that_may_fail_on_a_volume_whose_pv_remains_says_what_then(lab, operator):
+    lab.load("healthy").leave_ghost("worker-1").vm.stop()
+    *_, start, otherwise = steps = operator.ask("explain", "worker-1")["fixes"][0]["steps"]
+    assert start["commands"] == ["qm start 201"]
+    assert "remove that one entry and no other" in otherwise["note"]
+    assert "--delete" not in str(steps)
 
 
 def test_a_hidden_slot_whose_volume_was_deleted_is_cured_by_a_cold_restart(lab, operator):
