@@ -1,7 +1,14 @@
 """Cures for what Kubernetes cannot finish, and for nodes and VMs that have lost each other."""
 
 from csi_ghost._advice.case import DRIVER_PODS, Case
-from csi_ghost._advice.obstacles import controller_behind, node_down, obstacle, storm, unverified
+from csi_ghost._advice.obstacles import (
+    controller_behind,
+    node_down,
+    obstacle,
+    obstacle_if_stopped,
+    storm,
+    unverified,
+)
 from csi_ghost._advice.slots import damaged_slot, freeing_a_slot
 from csi_ghost._advice.steps import Advice, Step, decide, do, look
 from csi_ghost.clock import rfc3339
@@ -16,7 +23,7 @@ _LIST_VMS = "pvesh get /cluster/resources --type vm"
 def in_use_without_attachment(case: Case, vm: NodeVm) -> Advice:
     if case.scene.is_storm:
         return storm(case)
-    if case.machine(vm.vm.id).is_stopped and (hindrance := obstacle(case, vm, unplugs=False)):
+    if hindrance := obstacle_if_stopped(case, vm):
         return hindrance
     if not vm.node.is_ready:
         return node_down(case)

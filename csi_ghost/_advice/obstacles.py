@@ -9,6 +9,8 @@ from csi_ghost.findings import STORM_WARNING, Kind
 from csi_ghost.report import NodeVm
 from csi_ghost.volumes import Slot
 
+_BRING_BACK = "Unless it is down on purpose, bring it back:"
+
 
 def storm(case: Case) -> Advice:
     context = case.context
@@ -81,8 +83,11 @@ def obstacle(case: Case, vm: NodeVm, *, unplugs: bool) -> Advice | None:
         )
         text = f"The VM is locked ({config.lock}), so no disk can come or go."
         return Advice(text, (pending, unlock))
+    if machine.is_stopped:
+        return _stopped(case, vm, pending)
     if machine.status and not machine.status.is_running:
-        return _not_running(case, vm, machine.status.state, pending)
+        steps = pending, decide(_BRING_BACK, machine.qm("resume")), *_any_uncordon(case)
+        return Advice(f"The VM is {machine.status.state}.", steps)
     if vm.qemu_responsive is False:
         return Advice(
             "QEMU does not answer, so every hot-plug on this VM fails or ruins its slot.",
@@ -109,12 +114,15 @@ def obstacle(case: Case, vm: NodeVm, *, unplugs: bool) -> Advice | None:
     return None
 
 
-def _not_running(case: Case, vm: NodeVm, state: str, pending: Step) -> Advice:
-    machine, text, steps = case.machine(vm.vm.id), f"The VM is {state}.", [pending]
+def obstacle_if_stopped(case: Case, vm: NodeVm) -> Advice | None:
+    """For a finding that needs no hot-plug, but whose entry could spoil the VM's start."""
+    return obstacle(case, vm, unplugs=False) if case.machine(vm.vm.id).is_stopped else None
+
+
+def _stopped(case: Case, vm: NodeVm, pending: Step) -> Advice:
+    machine, text, steps = case.machine(vm.vm.id), "The VM is stopped.", [pending]
     unattached = case.beside(Kind.GHOST, Kind.IN_USE_WITHOUT_ATTACHMENT)
     cases = {c.finding.slot: c for c in unattached if c.finding.slot is not None}
-    if not machine.is_stopped:
-        cases = {}
     theirs = {0, *vm.config.boot_slots, *(s for s, c in cases.items() if c.finding.is_ignored)}
     dead = {slot for slot, other in cases.items() if other.spoils_a_start}
     if dead:
@@ -132,8 +140,7 @@ def _not_running(case: Case, vm: NodeVm, state: str, pending: Step) -> Advice:
             return Advice(f"{text} Protection keeps it there.", (pending, _unprotect(machine)))
         note = "Unless the guest itself needs that, remove it before the start. It keeps its data:"
         steps.append(decide(note, machine.delete_while_stopped(*sorted(dead - theirs))))
-    start = machine.qm("start" if machine.is_stopped else "resume")
-    steps.append(decide("Unless it is down on purpose, bring it back:", start))
+    steps.append(decide(_BRING_BACK, machine.qm("start")))
     # A PV can outlive its volume, and only Proxmox's error says which one that is.
     if cases.keys() - dead:
         note = (
@@ -141,7 +148,11 @@ def _not_running(case: Case, vm: NodeVm, state: str, pending: Step) -> Advice:
             "and start again. Protection, or its slot in the boot order, would have to go first."
         )
         steps.append(decide(note))
-    return Advice(text, (*steps, case.uncordon()) if case.is_cordoned else tuple(steps))
+    return Advice(text, (*steps, *_any_uncordon(case)))
+
+
+def _any_uncordon(case: Case) -> tuple[Step, ...]:
+    return (case.uncordon(),) if case.is_cordoned else ()
 
 
 def _names(slots: Iterable[Slot]) -> str:

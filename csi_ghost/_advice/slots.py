@@ -3,7 +3,13 @@
 from msgspec.structs import replace
 
 from csi_ghost._advice.case import DRIVER_PODS, Case
-from csi_ghost._advice.obstacles import controller_behind, node_down, obstacle, storm
+from csi_ghost._advice.obstacles import (
+    controller_behind,
+    node_down,
+    obstacle,
+    obstacle_if_stopped,
+    storm,
+)
 from csi_ghost._advice.steps import Advice, Step, decide, do, look
 from csi_ghost.durations import format_duration
 from csi_ghost.errors import Unknown
@@ -25,7 +31,7 @@ def ghost(case: Case, vm: NodeVm) -> Advice:
     entry = next(entry for entry in vm.config.entries.values() if entry.slot == finding.slot)
     status = look("See what is held, and why:", context.ghostctl("status"))
     if finding.is_ignored:
-        if case.machine(vm.vm.id).is_stopped and (stopped := obstacle(case, vm, unplugs=False)):
+        if stopped := obstacle_if_stopped(case, vm):
             return stopped
         unlist = decide("To have it detached, take it out of `remediator.ignore`.")
         return Advice("It is listed under `remediator.ignore`, so it stays.", (status, unlist))
