@@ -224,3 +224,24 @@ class Operator:
 
 def pod_of(disk):
     return f"{disk.volume.namespace}/{disk.node.pods[disk.volume][0]}"
+
+
+def affected(world):
+    """The pod that waits, or else the node."""
+    pods = (p for p in world.kubernetes.all("pods") if p["status"]["phase"] == "Pending")
+    names = (f"{pod['metadata']['namespace']}/{pod['metadata']['name']}" for pod in pods)
+    return next(names, "worker-1")
+
+
+def assert_cured(operator, earlier_mishaps=()):
+    scan = operator.ask("scan")
+    assert (scan["findings"], scan["status"]) == ([], 0)
+    store = operator.world.kubernetes
+    assert {pod["status"]["phase"] for pod in store.all("pods")} <= {"Running"}
+    assert not any(node["spec"].get("unschedulable") for node in store.all("nodes"))
+    assert operator.world.mishaps() == list(earlier_mishaps)
+
+
+def commands_of(operator, kind):
+    findings = operator.ask("scan")["findings"]
+    return next(finding for finding in findings if finding["kind"] == kind)["commands"]
