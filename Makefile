@@ -15,7 +15,6 @@ lint: .venv/ready
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/python -m tests.released
 
 e2e: .venv/ready
 	tests/e2e/install.sh

@@ -1,4 +1,4 @@
-"""The ways in which Proxmox and Kubernetes disagree, and what to do about each."""
+"""The ways in which Proxmox and Kubernetes disagree."""
 
 from collections.abc import Sequence
 from enum import StrEnum
@@ -74,75 +74,6 @@ STORM_WARNING = (
     "records, as after an etcd restore, while the disks are still mounted. Detach nothing until "
     "you know."
 )
-
-ADVICE = {
-    Kind.SLOT_CONFLICT: (
-        "A pod may get the wrong disk. Cordon the node, stop the pods that use either volume, "
-        "then drain it and stop and start its VM, which applies the pending changes."
-    ),
-    Kind.MISSING_DISK: (
-        "Move the pod to another node, or scale it to zero until its VolumeAttachment is gone, "
-        "so that the driver attaches the disk again."
-    ),
-    Kind.HALF_ATTACHED: (
-        "Read the VM's failed qmconfig task. Cordon the node and move the pod. The slot may be "
-        "unusable until the VM is stopped and started."
-    ),
-    Kind.NOT_IN_QEMU: (
-        "The guest cannot see this disk. Cordon the node and move the pod, then drain the node "
-        "and stop and start its VM."
-    ),
-    Kind.IN_USE_WITHOUT_ATTACHMENT: (
-        "Do not detach it: it may be mounted. Check that kube-controller-manager and the node's "
-        "kubelet are running; the controller recreates the VolumeAttachment."
-    ),
-    Kind.DAMAGED_SLOT: (
-        "The next disk in this slot may fail to attach or be ejected. Do not delete its entry. "
-        "Cordon and drain the node, then stop and start its VM; a reset is not enough."
-    ),
-    Kind.NO_FREE_SLOTS: (
-        "No further disk can attach. Detach the node's ghosts if it has any; otherwise cordon it "
-        "and move the waiting pods."
-    ),
-    Kind.GHOST: (
-        "`ghostctl reconcile` shows whether it is safe to detach, and with --apply detaches it. "
-        "The data stays."
-    ),
-    Kind.STUCK_ATTACHING: (
-        "Read the error and the CSI controller's log. Check the VM for a lock and a free slot."
-    ),
-    Kind.STUCK_DETACHING: (
-        "Fix the cause that the error names; the driver keeps retrying. Do not remove the "
-        "finalizer: that makes a ghost."
-    ),
-    Kind.DUPLICATE_SLOT: (
-        "Move the volume's pod off the node. Any slot that is left then is a ghost, and can go."
-    ),
-    Kind.UNRESOLVED_ATTACHMENT: (
-        "Restore the PV or Node so that the driver can finish. Otherwise check that no VM uses "
-        "the disk before you remove the VolumeAttachment."
-    ),
-    Kind.STRANDED: (
-        "If that VM is a retired node, shut it down and remove the slot with `qm set --delete`. "
-        "The data stays."
-    ),
-    Kind.UNMAPPED_NODE: (
-        "Run `ghostctl doctor`. Delete the Node if its VM is gone; otherwise grant VM.Audit on the "
-        "VM, or name it under `nodes` in the settings."
-    ),
-    Kind.LIMIT_EXCEEDS_SLOTS: (
-        "Lower the node's label csi.proxmox.sinextra.dev/max-volume-attachments, then restart the "
-        "driver's pod on that node."
-    ),
-    Kind.STALE_FENCE: (
-        "It keeps the volume from attaching to this node. A running remediator lifts it, and so "
-        "does `ghostctl reconcile --apply`."
-    ),
-    Kind.QUARANTINED_SLOT: (
-        "A placeholder keeps the driver away from this slot. It can go once the VM has been "
-        "stopped and started."
-    ),
-}
 
 
 class Finding(Struct, frozen=True):

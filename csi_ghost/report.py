@@ -7,8 +7,7 @@ from itertools import groupby
 from msgspec import Struct
 
 from csi_ghost.errors import Unknown
-from csi_ghost.findings import Damage as Damage
-from csi_ghost.findings import Finding, Kind
+from csi_ghost.findings import Damage, Finding, Kind
 from csi_ghost.kube.objects import Attachment, Cluster, Node, Pod
 from csi_ghost.proxmox.vms import Mounts, QemuView, Vm, VmConfig, VmId, VmStatus
 from csi_ghost.snapshot import Snapshot

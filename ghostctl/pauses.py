@@ -18,7 +18,7 @@ from ghostctl._records import describe_pause as describe_pause
 from ghostctl.exits import Exit
 from ghostctl.lookup import read_ledger_or_warn, resolve_node, unknown_node, unknown_volume
 from ghostctl.terminal import Terminal, warn
-from remediator.store import LedgerStore
+from remediator._remembering.store import LedgerStore
 
 Names = str | Sequence[str] | None
 

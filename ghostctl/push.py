@@ -4,9 +4,9 @@ from http.client import HTTPException
 
 from prometheus_client import CollectorRegistry, Gauge, push_to_gateway
 
+from csi_ghost._records.ledger import Outcome
 from csi_ghost.text import one_line
 from ghostctl.terminal import warn
-from remediator.ledger import Outcome
 from remediator.reconcile import Reconciliation
 
 _JOB = "csi-ghost-reconcile"

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import typer
 
-from csi_ghost.findings import ADVICE, Kind
+from csi_ghost.findings import Kind
 from csi_ghost.settings import load_settings
 from csi_ghost.settings.clusters import CLUSTER_KEYS
 from csi_ghost.settings.environment import VARIABLES
@@ -15,7 +15,8 @@ from csi_ghost.settings.loading import SECTION_KEYS
 from ghostctl._flags import Action
 from ghostctl.main import app
 from remediator._acting.catalogue import ACTIONS
-from remediator.guards import GUARDS, Reason
+from remediator._acting.detach import GUARDS
+from remediator._deciding.case import Reason
 from tests.lab import Scrape
 
 ROOT = Path(__file__).parents[1]
@@ -66,8 +67,8 @@ def test_the_metrics_page_lists_every_series_with_its_labels(lab):
     assert documented_metrics("Remediator") == exported_metrics(replica.scrape())
 
 
-def test_every_kind_has_its_row_and_its_advice():
-    assert list(table("findings.md", "Findings")) == list(ADVICE) == list(Kind)
+def test_every_kind_has_its_row():
+    assert list(table("findings.md", "Findings")) == list(Kind)
 
 
 def test_the_guards_are_documented_in_the_order_in_which_they_run():

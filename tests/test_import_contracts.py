@@ -5,8 +5,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.released import PACKAGES, ROOT
+from tests.released import ROOT
 
+PACKAGES = ("csi_ghost", "exporter", "remediator", "simulator", "ghostctl")
 # The importer, what it is made to import, and the writer that it thereby reaches.
 LEAKS = [
     ("exporter.metrics", "csi_ghost.proxmox.client", "csi_ghost.proxmox.client"),

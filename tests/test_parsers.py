@@ -14,7 +14,12 @@ from csi_ghost.mapping import Hints
 from csi_ghost.proxmox.replies import decode_config
 from csi_ghost.text import printable
 from csi_ghost.volumes import Drive, Slot, VolumeId
-from remediator.alerts import parse_notification
+from remediator._receiving.alerts import parse_notifications
+
+
+def parse_notification(body):
+    return parse_notifications(body, ["CsiGhostDisk"])["CsiGhostDisk"]
+
 
 WORDS = st.text("abcxyz0123456789-_.", min_size=1, max_size=12)
 DISKS = st.lists(WORDS, min_size=1, max_size=4).map("/".join)

@@ -159,7 +159,7 @@ def test_a_reader_cannot_write_whatever_its_token_may_do(lab, cluster):
     assert lab.sim.proxmox.request_count == 0
     with Reader(lab.settings(), lab.clock) as reader:
         clients = reader.proxmox("r1"), reader.kube
-        writes = ("put_config", "update", "create", "patch", "delete")
+        writes = ("update", "create", "patch", "delete")
         assert not any(hasattr(client, write) for client in clients for write in writes)
 
 
@@ -176,5 +176,5 @@ def test_a_write_whose_connection_was_refused_is_known_not_to_have_been_sent(lab
     with closing(Proxmox(cluster)) as proxmox:
         lab.sim.proxmox.stop()
         with pytest.raises(ApiError) as refusal:
-            proxmox.put_config(Vm(VmId("r1", 201), "pve1", ""), delete="scsi1", digest="a")
+            proxmox.update(Vm(VmId("r1", 201), "pve1", ""), "a", delete="scsi1")
     assert not refusal.value.was_sent

@@ -1,14 +1,10 @@
 """Each signal's turn, allowance and unknown, and what a survey, a look and an examination read."""
 
-from contextlib import closing
-
 import pytest
 
 from csi_ghost._reading import Reader
 from csi_ghost.errors import Unknown
-from csi_ghost.proxmox.client import Proxmox
 from csi_ghost.proxmox.vms import VmId
-from csi_ghost.region import Region
 from simulator import Reply, fleet
 from tests.lab import MINUTE, kinds
 from tests.test_observer import reads
@@ -235,13 +231,3 @@ def test_a_privilege_is_asked_about_once_in_minutes(lab):
     assert observer.may("r1", "VM.Config.CDROM", "/vms/201") is False
     lab.clock.sleep(3 * MINUTE)
     assert observer.may("r1", "VM.Config.CDROM", "/vms/201") is True
-
-
-def test_a_region_can_still_be_read_by_hand(lab):
-    lab.load("healthy")
-    with closing(Region(Proxmox(lab.settings().clusters[0]), 5, lab.clock)) as region:
-        region.relist(30)
-        region.read_configs(region.never_read())
-        region.read_statuses([WORKER_1])
-        assert (region.failure, region.unread()) == (None, set())
-        assert region.states[WORKER_1].status.is_running

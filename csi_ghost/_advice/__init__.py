@@ -4,8 +4,8 @@ Advice follows the cause and puts the cheapest safe fix first. It promises nothi
 that has changed since the report, except that a stale line refuses rather than pulls a disk.
 """
 
-from csi_ghost._advice.advisor import Advisor, advise
+from csi_ghost._advice.advisor import Advisor
 from csi_ghost._advice.context import Context
 from csi_ghost._advice.steps import Advice, Step
 
-__all__ = ["Advice", "Advisor", "Context", "Step", "advise"]
+__all__ = ["Advice", "Advisor", "Context", "Step"]

@@ -101,7 +101,3 @@ def _minding_the_limit(advice: Advice, vm: NodeVm | None) -> Advice:
         return advice
     text = f"{advice.text} csi-ghost has lowered the node's limit, to keep new volumes away."
     return replace(advice, text=text, is_applied=True)
-
-
-def advise(finding: Finding, report: Report, context: Context | None = None) -> Advice:
-    return Advisor(report, context).advise(finding)

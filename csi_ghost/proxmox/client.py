@@ -14,6 +14,3 @@ class Proxmox(ProxmoxReader):
             raise ValueError("without a digest, Proxmox would skip its check")
         body = self._api.put(f"{vm_path(vm)}/config", **params, digest=digest)
         replies.decode_acknowledgement(body)
-
-    def put_config(self, vm: Vm, *, delete: str, digest: str) -> None:
-        self.update(vm, digest, delete=delete)

@@ -5,7 +5,6 @@ from typing import TypeAlias
 
 from msgspec import Struct
 
-from csi_ghost.volumes import PLACEHOLDER as PLACEHOLDER
 from csi_ghost.volumes import Drive, Slot
 
 # The guest's mount points, by the slot of their disk.

@@ -33,10 +33,6 @@ class Notification(Struct, frozen=True):
     truncated: int
 
 
-def parse_notification(body: bytes) -> Notification:
-    return parse_notifications(body, [ALERT_NAME])[ALERT_NAME]
-
-
 def parse_notifications(body: bytes, names: Collection[str]) -> dict[str, Notification]:
     """By alert name. Other alerts are left out."""
     try:

@@ -19,9 +19,9 @@ from pathlib import Path
 
 import structlog
 
+from csi_ghost._records.scope import Scope
 from csi_ghost.errors import or_unknown
 from csi_ghost.logs import configure_logs
-from remediator.scope import Scope
 from simulator import Simulator, World
 from tests.lab import ALERTS, HOUR, Lab, Replica, SkewedClock, VirtualClock
 from tests.safety.audit import PAGED_WITHIN, WINDOW, Audit
