@@ -3,13 +3,13 @@
 from aiohttp import web
 from prometheus_client import Gauge, generate_latest
 
-from csi_ghost import service
-from csi_ghost._reading import Reader
 from csi_ghost.clock import Clock, SystemClock
-from csi_ghost.loop import Loop
+from csi_ghost.reading import Reader
+from csi_ghost.serving import app
+from csi_ghost.serving.loop import Loop
 from csi_ghost.settings import Settings
-from exporter._site import Site
 from exporter.refresher import Refresher
+from exporter.site import Site
 
 PORT = 19621
 
@@ -21,7 +21,7 @@ class Exporter:
         self._site = Site(settings, self.refresher, self._observer.kube, clock)
         self.loop = Loop(self.step, clock=clock)
         self._observer.on_progress(self.loop.beat)
-        self._registry = service.base_registry("exporter")
+        self._registry = app.base_registry("exporter")
         self._stale = self._gauge("data_stale", "Whether the data is withheld as too old.")
         self._gauge("last_refresh_timestamp_seconds", "When the last refresh ended.").set_function(
             lambda: self.refresher.refreshed_at
@@ -60,7 +60,7 @@ class Exporter:
 
 def main() -> None:
     about = "Exports the ghost disks and other slot problems of Kubernetes nodes on Proxmox."
-    service.run("csi-ghost-exporter", about, PORT, lambda s: Exporter(s, SystemClock()))
+    app.run("csi-ghost-exporter", about, PORT, lambda s: Exporter(s, SystemClock()))
 
 
 if __name__ == "__main__":

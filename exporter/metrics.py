@@ -7,9 +7,9 @@ from prometheus_client import Metric, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from csi_ghost.diagnosis.findings import Finding, Kind
+from csi_ghost.diagnosis.report import NodeVm, Report
 from csi_ghost.errors import Unknown
-from csi_ghost.findings import Finding, Kind
-from csi_ghost.report import NodeVm, Report
 
 _VM = ("pve_cluster", "vmid", "k8s_node")
 _DISK = (*_VM, "slot", "volume", "pv", "claim_namespace", "claim")

@@ -13,19 +13,19 @@ from markupsafe import Markup
 from msgspec.structs import replace
 
 from csi_ghost import __version__
-from csi_ghost._advice import Advice, Advisor, Context
-from csi_ghost._records.journal import Act, Exposure, Held
-from csi_ghost._records.ledger import Disk
-from csi_ghost._records.records import Records
+from csi_ghost.advice import Advice, Advisor, Context
 from csi_ghost.clock import rfc3339
+from csi_ghost.diagnosis.findings import STORM_WARNING, Finding
+from csi_ghost.diagnosis.report import Report
+from csi_ghost.diagnosis.slotmap import Use, slot_maps
 from csi_ghost.durations import format_duration
 from csi_ghost.errors import Unknown
-from csi_ghost.findings import STORM_WARNING, Finding
-from csi_ghost.report import Report
+from csi_ghost.ledger.journal import Act, Exposure, Held
+from csi_ghost.ledger.ledger import Disk
+from csi_ghost.ledger.records import Records
 from csi_ghost.settings import Settings
-from csi_ghost.slotmap import Use, slot_maps
 from csi_ghost.text import counted, printable
-from exporter._cards import Card, Item, Search, cards_of
+from exporter.cards import Card, Item, Search, cards_of
 
 CARDS_PER_PAGE = 40
 _LONGEST_QUERY = 300

@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass, field
 
-from csi_ghost._reading import Reader
-from csi_ghost._reading.reader import READ_DEADLINE
 from csi_ghost.clock import Clock
+from csi_ghost.diagnosis.report import BlindVm, NodeVm, Report
+from csi_ghost.diagnosis.snapshot import Snapshot
 from csi_ghost.durations import format_duration
 from csi_ghost.errors import Unknown
 from csi_ghost.logs import ProblemLog, log
-from csi_ghost.report import BlindVm, NodeVm, Report
+from csi_ghost.reading import Reader
+from csi_ghost.reading.reader import READ_DEADLINE
 from csi_ghost.settings import Settings
-from csi_ghost.snapshot import Snapshot
 from exporter.metrics import Ages, Texts, render
 
 

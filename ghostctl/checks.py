@@ -8,12 +8,13 @@ from typing import Self
 
 from msgspec import Struct
 
-from csi_ghost._records.reading import read_records
+from csi_ghost.diagnosis.findings import STORM_WARNING, Kind
+from csi_ghost.diagnosis.report import NodeVm, Report
 from csi_ghost.durations import format_duration
 from csi_ghost.errors import SettingsError, Unknown, or_unknown
-from csi_ghost.findings import STORM_WARNING, Kind
-from csi_ghost.kube._clock import TOLERATED_SKEW
-from csi_ghost.kube._reader import KubeReader
+from csi_ghost.kube.clock import TOLERATED_SKEW
+from csi_ghost.kube.reader import KubeReader
+from csi_ghost.ledger.reading import read_records
 from csi_ghost.permissions import (
     AUDIT,
     DETACH,
@@ -21,12 +22,11 @@ from csi_ghost.permissions import (
     privilege_refusal,
     remediator_rights,
 )
-from csi_ghost.proxmox._reader import ProxmoxReader
-from csi_ghost.report import NodeVm, Report
+from csi_ghost.proxmox.reader import ProxmoxReader
+from csi_ghost.serving.tls import server_context
 from csi_ghost.settings import ClusterSettings, Settings
 from csi_ghost.settings.model import Secret
 from csi_ghost.text import counted
-from csi_ghost.tls import server_context
 from csi_ghost.volumes import DRIVER
 from ghostctl.lookup import no_ledger
 

@@ -6,13 +6,12 @@ from itertools import chain
 
 from msgspec.structs import replace
 
-from csi_ghost._reading import Reader
 from csi_ghost.clock import SystemClock
+from csi_ghost.diagnosis.report import Report
 from csi_ghost.permissions import CDROM, MONITOR
-from csi_ghost.report import Report
+from csi_ghost.reading import Reader
 from csi_ghost.settings import Settings
 from csi_ghost.text import counted
-from ghostctl._optional import check_privileges, check_rights, is_before_9
 from ghostctl.checks import (
     Check,
     Level,
@@ -22,8 +21,9 @@ from ghostctl.checks import (
     check_settings,
 )
 from ghostctl.exits import Exit
+from ghostctl.optional import check_privileges, check_rights, is_before_9
 from ghostctl.terminal import Terminal
-from remediator._deciding.rights import missing_for
+from remediator.rights import missing_for
 
 _STYLES = {Level.OK: "green", Level.NOTE: "cyan", Level.WARN: "yellow", Level.FAIL: "bold red"}
 _MARGIN = 8

@@ -7,19 +7,19 @@ from contextlib import closing
 
 from msgspec.structs import replace
 
-from csi_ghost._advice import Advisor, Context
-from csi_ghost._reading import Reader
-from csi_ghost._records.ledger import Ledger
-from csi_ghost._records.reading import read_records
+from csi_ghost.advice import Advisor, Context
 from csi_ghost.clock import SystemClock
+from csi_ghost.diagnosis.mapping import Hints
+from csi_ghost.diagnosis.report import Report
 from csi_ghost.errors import ApiError, SettingsError, Unknown, or_unknown
-from csi_ghost.kube._reader import KubeReader
+from csi_ghost.kube.lists import read_nodes
 from csi_ghost.kube.objects import Cluster
-from csi_ghost.kube.reading import read_nodes
-from csi_ghost.mapping import Hints
+from csi_ghost.kube.reader import KubeReader
+from csi_ghost.ledger.ledger import Ledger
+from csi_ghost.ledger.reading import read_records
 from csi_ghost.permissions import LEDGER_NAME
 from csi_ghost.proxmox.vms import VmId
-from csi_ghost.report import Report
+from csi_ghost.reading import Reader
 from csi_ghost.settings import Settings
 from ghostctl.terminal import warn
 

@@ -14,8 +14,9 @@ import typer
 from csi_ghost import __version__
 from csi_ghost.errors import ApiError, SettingsError
 from csi_ghost.text import printable
-from ghostctl import _flags
-from ghostctl._flags import (
+from ghostctl import flags
+from ghostctl.exits import Exit
+from ghostctl.flags import (
     Action,
     Command,
     Context,
@@ -31,7 +32,6 @@ from ghostctl._flags import (
     Volume,
     Volumes,
 )
-from ghostctl.exits import Exit
 
 if TYPE_CHECKING:
     from csi_ghost.settings import Settings
@@ -39,7 +39,7 @@ if TYPE_CHECKING:
 _COMPLETE = "_GHOSTCTL_COMPLETE"
 
 app = typer.Typer(
-    cls=_flags.Group,
+    cls=flags.Group,
     help="Finds and repairs ghost disks and other slot problems on the Proxmox VMs of a "
     "Kubernetes cluster. With a stuck pod, start at `ghostctl explain NAMESPACE/POD`.",
     no_args_is_help=True,
@@ -53,7 +53,7 @@ def _settings(
     files: list[Path] | None, namespace: str | None, kubeconfig: str | None, context: str | None
 ) -> "Settings":
     """Also says which cluster they lead to, on stderr so that JSON stays clean."""
-    from csi_ghost.kube._reader import KubeReader
+    from csi_ghost.kube.reader import KubeReader
     from csi_ghost.logs import configure_logs
     from csi_ghost.settings import load_settings
     from ghostctl.terminal import Terminal, warn
@@ -75,7 +75,7 @@ def _settings(
 def _node(settings: "Settings", name: str) -> str:
     from ghostctl.lookup import resolve_node
 
-    return resolve_node(settings, name) if _flags.is_vm_id(name) else name
+    return resolve_node(settings, name) if flags.is_vm_id(name) else name
 
 
 def _print_version(wanted: bool) -> None:
@@ -98,7 +98,7 @@ def explain(
     name: Annotated[
         str,
         typer.Argument(
-            parser=_flags.one_name,
+            parser=flags.one_name,
             metavar="NAME",
             help="A pod or claim (namespace/name), a PV, a volume, a node or a VM's id.",
         ),
@@ -113,7 +113,7 @@ def explain(
 
     Exit status: 0 clean, 1 findings, 2 usage or settings, 3 something could not be read.
     """
-    from ghostctl._explain import run
+    from ghostctl.explain import run
 
     settings = _settings(files, namespace, kubeconfig, context)
     raise typer.Exit(run(settings, name, as_json=output is Format.JSON))
@@ -146,9 +146,9 @@ def can_drain(
     node: Annotated[
         str,
         typer.Argument(
-            parser=_flags.one_name,
+            parser=flags.one_name,
             metavar="NODE",
-            autocompletion=_flags.node_names,
+            autocompletion=flags.node_names,
             help="The node's name, or its VM's id.",
         ),
     ],
@@ -162,7 +162,7 @@ def can_drain(
 
     Exit status: 0 they fit, 1 some do not, 2 usage or settings, 3 something could not be read.
     """
-    from ghostctl._can_drain import run
+    from ghostctl.can_drain import run
 
     settings = _settings(files, namespace, kubeconfig, context)
     raise typer.Exit(run(settings, node, as_json=output is Format.JSON))
@@ -181,7 +181,7 @@ def orphans(
     It deletes nothing. Exit status: 0 none, 1 some, 2 usage or settings, 3 something could not
     be read.
     """
-    from ghostctl._orphans import run
+    from ghostctl.orphans import run
 
     settings = _settings(files, namespace, kubeconfig, context)
     raise typer.Exit(run(settings, as_json=output is Format.JSON))
@@ -199,7 +199,7 @@ def reconcile(
     confirm_after: Annotated[
         float | None,
         typer.Option(
-            parser=_flags.duration, metavar="DURATION", help="How long to watch each finding."
+            parser=flags.duration, metavar="DURATION", help="How long to watch each finding."
         ),
     ] = None,
     ignore_storm: Annotated[
@@ -240,7 +240,7 @@ def undo(
     attempt: Annotated[
         str,
         typer.Argument(
-            parser=_flags.one_name, metavar="ID", help="The attempt, from `ghostctl history`."
+            parser=flags.one_name, metavar="ID", help="The attempt, from `ghostctl history`."
         ),
     ],
     files: Files = None,
@@ -253,7 +253,7 @@ def undo(
 
     Without --apply it only shows what it would do.
     """
-    from ghostctl._undo import run
+    from ghostctl.undo import run
 
     raise typer.Exit(run(_settings(files, namespace, kubeconfig, context), attempt, apply))
 
@@ -279,7 +279,7 @@ def history(
     namespace: Namespace = None,
     since: Annotated[
         float | None,
-        typer.Option(parser=_flags.duration, metavar="DURATION", help="Only this far back: 24h."),
+        typer.Option(parser=flags.duration, metavar="DURATION", help="Only this far back: 24h."),
     ] = None,
     node: Nodes = None,
     volume: Volumes = None,
@@ -288,7 +288,7 @@ def history(
     context: Context = None,
 ) -> None:
     """Show what was done, or would have been, and why."""
-    from ghostctl._history import run
+    from ghostctl.history import run
 
     settings = _settings(files, namespace, kubeconfig, context)
     raise typer.Exit(run(settings, since, node or (), volume or (), as_json=output is Format.JSON))
@@ -298,7 +298,7 @@ def history(
 def pause(
     reason: Annotated[
         str,
-        typer.Option(parser=_flags.one_name, metavar="TEXT", help="Why, for whoever finds it."),
+        typer.Option(parser=flags.one_name, metavar="TEXT", help="Why, for whoever finds it."),
     ],
     files: Files = None,
     namespace: Namespace = None,
@@ -308,7 +308,7 @@ def pause(
         float | None,
         typer.Option(
             "--for",
-            parser=_flags.duration,
+            parser=flags.duration,
             metavar="DURATION",
             help="End by itself after this long.",
         ),

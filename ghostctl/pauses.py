@@ -7,18 +7,18 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import reduce
 
-from csi_ghost._records.ledger import MAX_PAUSES, Ledger, Pause
-from csi_ghost._records.scope import Scope
 from csi_ghost.errors import SettingsError, Unknown, or_unknown
-from csi_ghost.kube.api import Kube
-from csi_ghost.kube.reading import read_cluster
+from csi_ghost.kube.lists import read_cluster
+from csi_ghost.kube.writer import Kube
+from csi_ghost.ledger.ledger import MAX_PAUSES, Ledger, Pause
+from csi_ghost.ledger.scope import Scope
 from csi_ghost.settings import Settings
-from ghostctl._flags import is_vm_id
-from ghostctl._records import describe_pause as describe_pause
 from ghostctl.exits import Exit
+from ghostctl.flags import is_vm_id
 from ghostctl.lookup import read_ledger_or_warn, resolve_node, unknown_node, unknown_volume
+from ghostctl.records import describe_pause as describe_pause
 from ghostctl.terminal import Terminal, warn
-from remediator._remembering.store import LedgerStore
+from remediator.state.store import LedgerStore
 
 Names = str | Sequence[str] | None
 

@@ -10,27 +10,27 @@ from contextlib import contextmanager
 from msgspec.structs import replace
 from rich.progress import BarColumn, Progress, TextColumn
 
-from csi_ghost._records.records import DETACH, Mode, Records
-from csi_ghost._records.scope import Scope
 from csi_ghost.clock import SystemClock
+from csi_ghost.diagnosis.findings import Kind
+from csi_ghost.diagnosis.report import NodeVm, Report
 from csi_ghost.durations import format_duration
 from csi_ghost.errors import SettingsError, Unknown, or_unknown
-from csi_ghost.findings import Kind
+from csi_ghost.kube.lists import read_fences
 from csi_ghost.kube.objects import Cluster
-from csi_ghost.kube.reading import read_fences
-from csi_ghost.observer import Observer
+from csi_ghost.ledger.records import DETACH, Mode, Records
+from csi_ghost.ledger.scope import Scope
 from csi_ghost.proxmox.vms import VmId
-from csi_ghost.report import NodeVm, Report
 from csi_ghost.settings import Settings
 from csi_ghost.settings.environment import variable
 from csi_ghost.text import counted
-from ghostctl._results import Run, run_json, show_run, summarise
 from ghostctl.exits import Exit
 from ghostctl.lookup import read_ledger_or_warn, unknown_node, unknown_volume
 from ghostctl.push import push_results
+from ghostctl.results import Run, run_json, show_run, summarise
 from ghostctl.terminal import Terminal, warn
-from remediator._deciding.case import Policy
+from remediator.case import Policy
 from remediator.engine import Engine
+from remediator.observer import Observer
 from remediator.reconcile import reconcile_actions
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from csi_ghost._advice import Advisor
-from csi_ghost._reading import Reader
+from csi_ghost.advice import Advisor
 from csi_ghost.clock import SystemClock, rfc3339
+from csi_ghost.diagnosis.report import BlindVm, Report
+from csi_ghost.diagnosis.slotmap import SlotMap, Use, slot_maps
 from csi_ghost.durations import format_duration
-from csi_ghost.report import BlindVm, Report
+from csi_ghost.reading import Reader
 from csi_ghost.settings import Settings
-from csi_ghost.slotmap import SlotMap, Use, slot_maps
 from ghostctl.exits import Exit
 from ghostctl.lookup import advisor_for, narrowed, node_in
 from ghostctl.terminal import Terminal

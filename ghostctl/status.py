@@ -6,17 +6,18 @@ from contextlib import closing
 import msgspec
 from msgspec import Struct
 
-from csi_ghost._advice import Context
-from csi_ghost._records.journal import Held
-from csi_ghost._records.records import DETACH, Records
+from csi_ghost.advice import Context
 from csi_ghost.durations import format_duration
 from csi_ghost.errors import Unknown, or_unknown
-from csi_ghost.kube._reader import KubeReader
+from csi_ghost.kube.lists import read_fences
 from csi_ghost.kube.objects import Fence
-from csi_ghost.kube.reading import read_fences
+from csi_ghost.kube.reader import KubeReader
+from csi_ghost.ledger.journal import Held
+from csi_ghost.ledger.records import DETACH, Records
 from csi_ghost.settings import Settings
 from csi_ghost.text import counted
-from ghostctl._records import (
+from ghostctl.exits import Exit
+from ghostctl.records import (
     act_as_json,
     cannot_read,
     describe_pause,
@@ -24,8 +25,7 @@ from ghostctl._records import (
     records_or_warn,
     show_act,
 )
-from ghostctl._standing import Limit, Placeholders, read_limits, read_placeholders
-from ghostctl.exits import Exit
+from ghostctl.standing import Limit, Placeholders, read_limits, read_placeholders
 from ghostctl.terminal import Terminal
 
 _MODE_STYLES = {"live": "green", "dry_run": "cyan", "absent": "yellow", "paused": "yellow"}

@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from csi_ghost._advice import Advice, Advisor
-from csi_ghost.findings import STORM_WARNING, Finding, Kind
-from csi_ghost.report import Report
-from csi_ghost.slotmap import Use, slot_maps
+from csi_ghost.advice import Advice, Advisor
+from csi_ghost.diagnosis.findings import STORM_WARNING, Finding, Kind
+from csi_ghost.diagnosis.report import Report
+from csi_ghost.diagnosis.slotmap import Use, slot_maps
 from csi_ghost.text import counted
 from csi_ghost.volumes import SLOTS
 from ghostctl.terminal import Terminal

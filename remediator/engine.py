@@ -7,25 +7,25 @@ from collections.abc import Callable, Mapping, Sequence, Set
 from msgspec import Struct
 from msgspec.structs import replace
 
-from csi_ghost._records.journal import Act, Ending
-from csi_ghost._records.ledger import Attempt, Disk, Ledger, Outcome
-from csi_ghost._records.records import DETACH, Records
-from csi_ghost._records.scope import Scope
 from csi_ghost.clock import Clock
 from csi_ghost.errors import ApiError, Unknown, or_unknown
+from csi_ghost.ledger.journal import Act, Ending
+from csi_ghost.ledger.ledger import Attempt, Disk, Ledger, Outcome
+from csi_ghost.ledger.records import DETACH, Records
+from csi_ghost.ledger.scope import Scope
 from csi_ghost.logs import log
-from csi_ghost.observer import Observer
 from csi_ghost.proxmox.vms import VmId
-from remediator._acting.catalogue import ACTIONS
-from remediator._acting.fences import Fences
-from remediator._acting.turn import StandDownError, Tools, Turn
-from remediator._action import Result
-from remediator._deciding.case import AnyCase, Hold, Policy, Reason
-from remediator._deciding.look import Look
-from remediator._deciding.lookout import Asked, Lookout
-from remediator._remembering.lease import Lease
-from remediator._remembering.store import LedgerStore
-from remediator.announcer import Announcer
+from remediator.action import Result
+from remediator.actions.catalogue import ACTIONS
+from remediator.case import AnyCase, Hold, Policy, Reason
+from remediator.events import Announcer
+from remediator.observer import Observer
+from remediator.state.lease import Lease
+from remediator.state.store import LedgerStore
+from remediator.turn import StandDownError, Tools, Turn
+from remediator.watching.look import Look
+from remediator.watching.lookout import Asked, Lookout
+from remediator.writes.fences import Fences
 
 # An attempt whose VM could not be read for this long is given up.
 _ABANDONED_AFTER = 3600

@@ -5,16 +5,17 @@ from html import escape
 from aiohttp import web
 from prometheus_client import disable_created_metrics
 
-from csi_ghost import __version__, service
+from csi_ghost import __version__
 from csi_ghost.clock import Clock, SystemClock
 from csi_ghost.logs import log
-from csi_ghost.loop import Loop
-from csi_ghost.observer import Observer
+from csi_ghost.serving import app
+from csi_ghost.serving.loop import Loop
 from csi_ghost.settings import Settings
 from csi_ghost.text import printable
-from remediator._acting.catalogue import alerts_of
-from remediator._receiving.webhook import Webhook
+from remediator.actions.catalogue import alerts_of
 from remediator.metrics import Metrics
+from remediator.observer import Observer
+from remediator.webhook import Webhook
 from remediator.worker import Worker
 
 PORT = 19622
@@ -81,7 +82,7 @@ class Remediator:
 
 def main() -> None:
     about = "Takes csi-ghost's alerts, confirms each finding itself, and repairs it under a cap."
-    service.run("csi-ghost-remediator", about, PORT, lambda s: Remediator(s, SystemClock()))
+    app.run("csi-ghost-remediator", about, PORT, lambda s: Remediator(s, SystemClock()))
 
 
 if __name__ == "__main__":

@@ -9,14 +9,14 @@ from prometheus_client import Counter, Gauge, Metric, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from csi_ghost._records.journal import Act, Ending
-from csi_ghost._records.ledger import Disk, Ledger, Outcome
-from csi_ghost._records.records import DETACH, Records
+from csi_ghost.diagnosis.report import Report
 from csi_ghost.errors import Unknown
-from csi_ghost.report import Report
-from csi_ghost.service import base_registry
+from csi_ghost.ledger.journal import Act, Ending
+from csi_ghost.ledger.ledger import Disk, Ledger, Outcome
+from csi_ghost.ledger.records import DETACH, Records
+from csi_ghost.serving.app import base_registry
 from csi_ghost.settings import ACTIONS, RemediatorSettings
-from remediator._deciding.case import Reason
+from remediator.case import Reason
 
 WEBHOOK_CODES = (200, 202, 400, 401, 413, 503)
 _ENDINGS = (Ending.DONE, Ending.FAILED, Ending.REJECTED, Ending.UNKNOWN)

@@ -1,7 +1,6 @@
 """Finds a missing permission at start-up, rather than in the middle of an attempt."""
 
 from csi_ghost.errors import Unknown, or_unknown
-from csi_ghost.observer import Observer
 from csi_ghost.permissions import (
     ATTACHMENTS,
     DETACH,
@@ -10,6 +9,7 @@ from csi_ghost.permissions import (
     remediator_rights,
 )
 from csi_ghost.settings import Settings
+from remediator.observer import Observer
 
 
 def missing_permissions(observer: Observer, settings: Settings) -> list[str] | Unknown:

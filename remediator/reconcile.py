@@ -4,17 +4,17 @@ from collections.abc import Callable, Mapping, Sequence
 
 from msgspec import Struct
 
-from csi_ghost._records.journal import Act
-from csi_ghost._records.ledger import Attempt, Disk, Outcome
-from csi_ghost._records.records import DETACH
-from csi_ghost._records.scope import Scope
 from csi_ghost.clock import Clock
+from csi_ghost.diagnosis.findings import Kind
+from csi_ghost.diagnosis.report import Report
 from csi_ghost.errors import Unknown, or_unknown
-from csi_ghost.findings import Kind
-from csi_ghost.report import Report
-from remediator._deciding.case import Hold, Reason
-from remediator._remembering.lease import LEASE_SECONDS
+from csi_ghost.ledger.journal import Act
+from csi_ghost.ledger.ledger import Attempt, Disk, Outcome
+from csi_ghost.ledger.records import DETACH
+from csi_ghost.ledger.scope import Scope
+from remediator.case import Hold, Reason
 from remediator.engine import Engine, Step
+from remediator.state.lease import LEASE_SECONDS
 
 # How long past its wait a subject is waited for: enough for a dead process's Lease to run out.
 _OVERTIME = LEASE_SECONDS + 30

@@ -5,21 +5,21 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from csi_ghost._records.journal import Act, Ending, Held, Presence
-from csi_ghost._records.ledger import Request
-from csi_ghost._records.records import DETACH, GHOST_ALERT, PRESENCE_EVERY, Mode, Records
-from csi_ghost._records.scope import Scope
 from csi_ghost.clock import Clock
 from csi_ghost.errors import Unknown, or_unknown
+from csi_ghost.ledger.journal import Act, Ending, Held, Presence
+from csi_ghost.ledger.ledger import Request
+from csi_ghost.ledger.records import DETACH, GHOST_ALERT, PRESENCE_EVERY, Mode, Records
+from csi_ghost.ledger.scope import Scope
 from csi_ghost.logs import ProblemLog, log
-from csi_ghost.observer import Observer
 from csi_ghost.settings import Settings
 from csi_ghost.text import one_line
-from remediator._acting.catalogue import ACTIONS
-from remediator._action import Action
-from remediator._deciding.case import Policy, Reason
+from remediator.action import Action
+from remediator.actions.catalogue import ACTIONS
+from remediator.case import Policy, Reason
 from remediator.engine import Engine, Step
 from remediator.metrics import Metrics
+from remediator.observer import Observer
 from remediator.preflight import missing_permissions
 
 # With no work, a look only sweeps fences and keeps the health metrics true.

@@ -15,7 +15,6 @@ of `Vm` and `Region`, and what they leave in QEMU is in `Vm.qemu`;
 network faults are in `hooks`; request logs are on each `Endpoint`.
 """
 
-from simulator._qemu import Mishap
 from simulator.access import (
     ADMINISTRATOR,
     AUDITOR,
@@ -37,6 +36,7 @@ from simulator.driver import (
 from simulator.endpoint import Endpoint
 from simulator.hooks import Hook
 from simulator.messages import Reply, Request
+from simulator.qemu import Mishap
 from simulator.region import Region
 from simulator.scenarios import SCENARIOS, fleet, scenario
 from simulator.serving import Simulator

@@ -8,8 +8,8 @@ import functools
 from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from simulator._manifests import running_status
 from simulator.cluster import DRIVER, Cluster, Node, Volume, claimed_slot
+from simulator.manifests import running_status
 
 
 class Actor:

@@ -6,17 +6,17 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from simulator import _manifests
-from simulator._qemu import Mishap
-from simulator._storage import Image
+from simulator import manifests
+from simulator.qemu import Mishap
 from simulator.region import Region
 from simulator.resources import Object
+from simulator.storage import Image
 from simulator.store import Store
 from simulator.update import Update
 from simulator.vm import Device, Vm
 from simulator.witness import Removal, Witness
 
-DRIVER = _manifests.DRIVER
+DRIVER = manifests.DRIVER
 FENCE = "fence.csi-ghost"
 
 _WORKLOADS = (
@@ -178,11 +178,11 @@ class Cluster:
             spec = {"providerID": provider_id.format_map(facts)} if provider_id else {}
             status = {
                 "conditions": [{"type": "Ready", "status": "True"}],
-                "nodeInfo": _manifests.NODE_INFO | {"systemUUID": system_uuid.format_map(facts)},
+                "nodeInfo": manifests.NODE_INFO | {"systemUUID": system_uuid.format_map(facts)},
             }
             self.kubernetes.create("nodes", {"metadata": metadata, "spec": spec, "status": status})
             self.kubernetes.create(
-                "csinodes", _manifests.csi_node(name, node_id.format_map(facts), limit)
+                "csinodes", manifests.csi_node(name, node_id.format_map(facts), limit)
             )
             self.nodes[name] = Node(name, vm)
             return self.nodes[name]
@@ -227,11 +227,11 @@ class Cluster:
                 claim=claim or f"{workload}-{ordinal}",
             )
             if with_pv:
-                self.kubernetes.create("persistentvolumes", _manifests.persistent_volume(volume))
+                self.kubernetes.create("persistentvolumes", manifests.persistent_volume(volume))
                 if not self.kubernetes.get(
                     "persistentvolumeclaims", volume.claim, volume.namespace
                 ):
-                    self.kubernetes.create("persistentvolumeclaims", _manifests.claim(volume))
+                    self.kubernetes.create("persistentvolumeclaims", manifests.claim(volume))
             self.region(region).storage.add(volume.volid, Image(zone, self.clock()))
             self.volumes.append(volume)
             return volume
@@ -240,7 +240,7 @@ class Cluster:
         """Schedule a pod that uses the volume, and return its name. The actors do the rest."""
         with self.lock:
             node = self.node(node)
-            pod = _manifests.pod(node.name, volume, ephemeral=ephemeral)
+            pod = manifests.pod(node.name, volume, ephemeral=ephemeral)
             name: str = self.kubernetes.create("pods", pod)["metadata"]["name"]
             node.pods.setdefault(volume, []).append(name)
             if node not in volume.nodes:

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from email.utils import formatdate
 from urllib.parse import parse_qsl, unquote
 
-from simulator._pace import Pace
 from simulator.hooks import Hooks
 from simulator.listener import Connection, Listener
 from simulator.messages import DROPPED, Reply, Request
+from simulator.pace import Pace
 
 # pveproxy's own limits.
 _IDLE_SECONDS = 5

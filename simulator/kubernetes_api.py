@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import msgspec
 
-from simulator._changes import Watch
-from simulator._kubernetes_harm import harm_of
+from simulator.changes import Watch
 from simulator.cluster import Cluster
+from simulator.kubernetes_harm import harm_of
 from simulator.messages import Reply, Request
 from simulator.resources import RESOURCES, KubernetesError, Object, Resource
 from simulator.selection import select, selector

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 from urllib.parse import unquote
 
-from simulator import _storage_api, _vm_api
-from simulator._call import Call, Row
+from simulator import storage_api, vm_api
 from simulator.access import Account
+from simulator.call import Call, Row
 from simulator.cluster import Cluster
 from simulator.messages import Reply, Request
 from simulator.region import Region
@@ -189,7 +189,7 @@ def _resources(call: Call) -> list[Row]:
     if wanted in (None, "vm"):
         rows += [_resource(call.region, vm) for vm in call.visible_vms()]
     if wanted in (None, "storage"):
-        rows += _storage_api.resources(call)
+        rows += storage_api.resources(call)
     return call.shuffled(rows)
 
 
@@ -200,13 +200,13 @@ def _resource(region: Region, vm: Vm) -> Row:
     since = region.hosts[vm.host].offline_since
     if since is not None and region.clock() - since >= _STATUS_LIFETIME:
         return row | {"status": "unknown"}
-    return row | _vm_api.summary(vm) | {"template": vm.config.get("template", 0)}
+    return row | vm_api.summary(vm) | {"template": vm.config.get("template", 0)}
 
 
 def _guests(call: Call) -> list[Row]:
     vms = [vm for vm in call.visible_vms() if (vm.host, vm.kind) == (call.host, call.kind)]
     is_full = call.params.get("full") == "1"
-    rows = [_vm_api.summary(vm) | (_vm_api.from_qemu(call, vm) if is_full else {}) for vm in vms]
+    rows = [vm_api.summary(vm) | (vm_api.from_qemu(call, vm) if is_full else {}) for vm in vms]
     return call.shuffled(rows)
 
 
@@ -224,7 +224,7 @@ _GUESTS = r"/nodes/(?P<host>[^/]+)/(?P<kind>qemu|lxc)"
 _GUEST = _GUESTS + r"/(?P<vmid>\d+)"
 _VM = r"/nodes/(?P<host>[^/]+)/qemu/(?P<vmid>\d+)"
 _STORAGES = r"/nodes/(?P<host>[^/]+)/storage"
-_UPDATE = ("delete", "digest", "force", "revert", "skiplock", *_vm_api.SETTABLE)
+_UPDATE = ("delete", "digest", "force", "revert", "skiplock", *vm_api.SETTABLE)
 _MAY_CONFIGURE = "|".join(
     f"VM.Config.{part}"
     for part in ("Disk", "CDROM", "CPU", "Memory", "Network", "HWType", "Options", "Cloudinit")
@@ -233,24 +233,24 @@ _MAY_ASK_AGENT = "VM.GuestAgent.Audit|VM.GuestAgent.Unrestricted"
 _MAY_MONITOR = "Sys.Audit|Sys.Modify"
 _in_daemon = partial(Route, waits_for_daemon=True)
 _ROUTES = (
-    Route("GET", f"{_GUEST}/pending", _vm_api.pending, "VM.Audit"),
-    _in_daemon("GET", f"{_VM}/status/current", _vm_api.status, "VM.Audit"),
+    Route("GET", f"{_GUEST}/pending", vm_api.pending, "VM.Audit"),
+    _in_daemon("GET", f"{_VM}/status/current", vm_api.status, "VM.Audit"),
     Route("GET", "/cluster/resources", _resources, parameters=("type",)),
-    Route("GET", f"{_GUEST}/config", _vm_api.config, "VM.Audit", ("current", "snapshot")),
-    Route("PUT", f"{_VM}/config", _vm_api.put_config, _MAY_CONFIGURE, _UPDATE),
-    Route("PUT", f"{_VM}/unlink", _vm_api.put_config, "VM.Config.Disk", ("idlist", "force")),
-    _in_daemon("POST", f"{_VM}/monitor", _vm_api.monitor, _MAY_MONITOR, ("command",)),
-    _in_daemon("GET", f"{_VM}/agent/get-fsinfo", _vm_api.filesystems, _MAY_ASK_AGENT),
+    Route("GET", f"{_GUEST}/config", vm_api.config, "VM.Audit", ("current", "snapshot")),
+    Route("PUT", f"{_VM}/config", vm_api.put_config, _MAY_CONFIGURE, _UPDATE),
+    Route("PUT", f"{_VM}/unlink", vm_api.put_config, "VM.Config.Disk", ("idlist", "force")),
+    _in_daemon("POST", f"{_VM}/monitor", vm_api.ask_monitor, _MAY_MONITOR, ("command",)),
+    _in_daemon("GET", f"{_VM}/agent/get-fsinfo", vm_api.filesystems, _MAY_ASK_AGENT),
     _in_daemon("GET", _GUESTS, _guests, parameters=("full",)),
-    _in_daemon("GET", _STORAGES, _storage_api.on_host, parameters=("content", "enabled")),
+    _in_daemon("GET", _STORAGES, storage_api.on_host, parameters=("content", "enabled")),
     _in_daemon(
         "GET",
         _STORAGES + r"/(?P<storage>[^/]+)/content",
-        _storage_api.content,
-        _storage_api.MAY_LIST,
+        storage_api.content,
+        storage_api.MAY_LIST,
         ("content", "vmid"),
     ),
-    Route("GET", "/storage", _storage_api.definitions),
+    Route("GET", "/storage", storage_api.definitions),
     Route("GET", "/nodes", _hosts),
     Route("GET", "/cluster/status", _cluster_status, "Sys.Audit"),
     Route("GET", "/access/permissions", _permissions, parameters=("path",)),

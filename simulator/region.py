@@ -7,8 +7,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from simulator._storage import Storage
 from simulator.access import DETACH_TOKEN, DETACHER, READ_TOKEN, READER, Account
+from simulator.storage import Storage
 from simulator.vm import Vm
 
 

@@ -10,7 +10,7 @@ import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from simulator._changes import Changes
+from simulator.changes import Changes
 from simulator.resources import RESOURCES, KubernetesError, Object, Resource
 
 _MODIFIED = (

@@ -4,10 +4,10 @@ import itertools
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from simulator._storage import Image
 from simulator.access import Account
 from simulator.drives import NO_MEDIUM, is_cdrom, is_drive, owner_of, volid_of
 from simulator.region import Region
+from simulator.storage import Image
 from simulator.vm import HotplugError, Vm
 from simulator.witness import Witness
 

@@ -7,8 +7,6 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from simulator._qemu import Device, HotplugError, Mishap, Qemu, UnplugFault
-from simulator._storage import Storage
 from simulator.drives import (
     DRIVER_SLOTS,
     NO_MEDIUM,
@@ -18,6 +16,8 @@ from simulator.drives import (
     owner_of,
     volid_of,
 )
+from simulator.qemu import Device, HotplugError, Mishap, Qemu, UnplugFault
+from simulator.storage import Storage
 
 __all__ = ["Config", "Device", "DiskState", "HotplugError", "UnplugFault", "Vm"]
 

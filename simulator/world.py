@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
-from simulator import _scheduler
+from simulator import scheduler
 from simulator.actors import Controller, Kubelet
 from simulator.cluster import FENCE, Cluster, Node, Volume
 from simulator.driver import Driver, Leftover
@@ -165,7 +165,7 @@ class World(Cluster):
     def schedule(self, volume: Volume) -> Node | None:
         """A pod comes to the first node that the scheduler would allow, or stays unschedulable."""
         with self.lock:
-            return _scheduler.schedule(self, volume)
+            return scheduler.schedule(self, volume)
 
     def lose_attachment(self, disk: Disk) -> None:
         """The VolumeAttachment vanishes, as when its finalizer is stripped. The mount stays."""

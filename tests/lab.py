@@ -8,12 +8,12 @@ import time
 from aiohttp.test_utils import TestClient, TestServer
 from prometheus_client.parser import text_string_to_metric_families
 
-from csi_ghost._records.scope import Scope
-from csi_ghost.observer import Observer
-from csi_ghost.service import build_app
+from csi_ghost.ledger.scope import Scope
+from csi_ghost.serving.app import build_app
 from csi_ghost.settings import load_settings
 from exporter.main import Exporter
 from remediator.main import Remediator
+from remediator.observer import Observer
 from simulator import DETACH_TOKEN, World, scenario
 
 MINUTE = 60

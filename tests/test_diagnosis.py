@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from csi_ghost.findings import Kind
+from csi_ghost.diagnosis.findings import Kind
 from csi_ghost.settings.model import IgnoreSettings
 from csi_ghost.volumes import PLACEHOLDER, Slot
 from simulator import DRIVER

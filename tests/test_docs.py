@@ -7,16 +7,16 @@ from pathlib import Path
 import pytest
 import typer
 
-from csi_ghost.findings import Kind
+from csi_ghost.diagnosis.findings import Kind
 from csi_ghost.settings import load_settings
 from csi_ghost.settings.clusters import CLUSTER_KEYS
 from csi_ghost.settings.environment import VARIABLES
 from csi_ghost.settings.loading import SECTION_KEYS
-from ghostctl._flags import Action
+from ghostctl.flags import Action
 from ghostctl.main import app
-from remediator._acting.catalogue import ACTIONS
-from remediator._acting.detach import GUARDS
-from remediator._deciding.case import Reason
+from remediator.actions.catalogue import ACTIONS
+from remediator.actions.detach import GUARDS
+from remediator.case import Reason
 from tests.lab import Scrape
 
 ROOT = Path(__file__).parents[1]

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from csi_ghost._reading import Reader
-from csi_ghost.service import build_app
+from csi_ghost.reading import Reader
+from csi_ghost.serving.app import build_app
 from exporter.refresher import Refresher
 from simulator import DETACH_TOKEN, READ_TOKEN, Reply, fleet
 from tests.lab import Scrape

@@ -10,9 +10,9 @@ from tests.released import ROOT
 PACKAGES = ("csi_ghost", "exporter", "remediator", "simulator", "ghostctl")
 # The importer, what it is made to import, and the writer that it thereby reaches.
 LEAKS = [
-    ("exporter.metrics", "csi_ghost.proxmox.client", "csi_ghost.proxmox.client"),
-    ("exporter.page", "csi_ghost.observer", "csi_ghost.observer"),
-    ("ghostctl.views", "ghostctl.pauses", "csi_ghost.kube.api"),
+    ("exporter.metrics", "csi_ghost.proxmox.writer", "csi_ghost.proxmox.writer"),
+    ("ghostctl.scan", "remediator.observer", "csi_ghost.kube.writer"),
+    ("ghostctl.views", "ghostctl.pauses", "csi_ghost.kube.writer"),
 ]
 
 

@@ -10,9 +10,9 @@ import yaml
 from kubernetes.config import incluster_config
 
 from csi_ghost.errors import ApiError, SettingsError
-from csi_ghost.kube._reader import KubeReader
-from csi_ghost.kube.api import Kube
-from csi_ghost.kube.reading import read_fences, read_volumes
+from csi_ghost.kube.lists import read_fences, read_volumes
+from csi_ghost.kube.reader import KubeReader
+from csi_ghost.kube.writer import Kube
 from csi_ghost.permissions import CONFIG_MAPS, NODES, Right
 from csi_ghost.settings import KubernetesSettings
 from simulator import Reply

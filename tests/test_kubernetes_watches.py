@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from csi_ghost.errors import ApiError
-from csi_ghost.kube._reader import KubeReader
-from csi_ghost.kube._source import ClusterSource
-from csi_ghost.kube.reading import read_nodes
+from csi_ghost.kube.cache import ClusterSource
+from csi_ghost.kube.lists import read_nodes
+from csi_ghost.kube.reader import KubeReader
 from simulator import Reply
 from tests.e2e.stack.waiting import eventually
 from tests.lab import MINUTE

@@ -5,7 +5,7 @@ from html.parser import HTMLParser
 
 import pytest
 
-from csi_ghost.service import build_app
+from csi_ghost.serving.app import build_app
 from exporter.page import CARDS_PER_PAGE
 from simulator import SCENARIOS, fleet
 

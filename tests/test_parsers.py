@@ -7,14 +7,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from csi_ghost.diagnosis.mapping import Hints
 from csi_ghost.durations import format_duration, parse_duration
 from csi_ghost.errors import ApiError
 from csi_ghost.kube.objects import Node
-from csi_ghost.mapping import Hints
 from csi_ghost.proxmox.replies import decode_config
 from csi_ghost.text import printable
 from csi_ghost.volumes import Drive, Slot, VolumeId
-from remediator._receiving.alerts import parse_notifications
+from remediator.alerts import parse_notifications
 
 
 def parse_notification(body):

@@ -14,11 +14,11 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from csi_ghost._reading import Reader
 from csi_ghost.errors import ApiError, SettingsError
-from csi_ghost.proxmox.client import Proxmox
 from csi_ghost.proxmox.session import Session
 from csi_ghost.proxmox.vms import Vm, VmId
+from csi_ghost.proxmox.writer import Proxmox
+from csi_ghost.reading import Reader
 from csi_ghost.settings import PasswordLogin, Secret, load_settings
 from simulator import DETACH_TOKEN, DETACHER, Reply
 

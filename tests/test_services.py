@@ -12,7 +12,7 @@ import requests
 import trustme
 
 from csi_ghost import __version__
-from csi_ghost.service import build_app
+from csi_ghost.serving.app import build_app
 from tests.e2e.stack.waiting import eventually
 from tests.lab import HOUR
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from csi_ghost._reading import Reader
 from csi_ghost.errors import Unknown
 from csi_ghost.proxmox.vms import VmId
+from csi_ghost.reading import Reader
 from simulator import Reply, fleet
 from tests.lab import MINUTE, kinds
 from tests.test_observer import reads

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from csi_ghost.errors import SettingsError
-from csi_ghost.service import build_app
+from csi_ghost.serving.app import build_app
 from simulator import DETACH_TOKEN, READER
 from tests.lab import MINUTE
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from csi_ghost.diagnosis.findings import Cause, Finding, Kind
 from csi_ghost.durations import format_duration
-from csi_ghost.findings import Cause, Finding, Kind
 from csi_ghost.kube.objects import Attachment, Cluster
 from csi_ghost.proxmox.vms import VmId
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from csi_ghost.findings import Cause, Finding, Kind
+from csi_ghost.diagnosis.findings import Cause, Finding, Kind
+from csi_ghost.diagnosis.report import NodeVm
 from csi_ghost.kube.objects import Attachment, Cluster
 from csi_ghost.proxmox.vms import Entry, VmConfig, VmId, VmStatus
-from csi_ghost.report import NodeVm
 from csi_ghost.volumes import DRIVER_SLOTS, Drive, Slot, VolumeId, attachment_name
 
 

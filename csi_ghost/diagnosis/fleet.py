@@ -5,16 +5,16 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 
-from csi_ghost.diagnosis._compared import Compared
 from csi_ghost.diagnosis.attachments import attachment_findings
+from csi_ghost.diagnosis.compared import Compared
+from csi_ghost.diagnosis.findings import Finding, Kind
+from csi_ghost.diagnosis.mapping import Placement, Unplaced, place_nodes
+from csi_ghost.diagnosis.report import BlindVm, NodeVm, Report
+from csi_ghost.diagnosis.snapshot import Snapshot
 from csi_ghost.errors import ApiError, Unknown
-from csi_ghost.findings import Finding, Kind
 from csi_ghost.kube.objects import Cluster
-from csi_ghost.mapping import Placement, Unplaced, place_nodes
 from csi_ghost.proxmox.vms import VmId
-from csi_ghost.report import BlindVm, NodeVm, Report
 from csi_ghost.settings import Settings
-from csi_ghost.snapshot import Snapshot
 
 # With nothing to judge, "no findings" would be an all-clear for some other cluster.
 _WRONG_CLUSTER = Unknown.of(

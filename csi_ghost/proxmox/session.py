@@ -19,7 +19,7 @@ import urllib3
 from csi_ghost.errors import ApiError, SettingsError
 from csi_ghost.network import describe_fault, retrying_reads, was_sent
 from csi_ghost.permissions import AUDIT, DETACH, privilege_refusal
-from csi_ghost.proxmox._monitor import COMMANDS
+from csi_ghost.proxmox.monitor import COMMANDS
 from csi_ghost.proxmox.replies import Ticket, decode_refusal, decode_ticket
 from csi_ghost.settings import ClusterSettings, PasswordLogin, TokenLogin
 from csi_ghost.text import one_line

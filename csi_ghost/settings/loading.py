@@ -5,10 +5,10 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from csi_ghost.settings._foreign import ForeignKeys
 from csi_ghost.settings.clusters import read_clusters, secret_file
 from csi_ghost.settings.document import read_document
 from csi_ghost.settings.environment import read_environment
+from csi_ghost.settings.foreign import ForeignKeys
 from csi_ghost.settings.model import (
     ACTIONS,
     ExporterSettings,

@@ -7,21 +7,21 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from csi_ghost._advice import Advisor, Context
-from csi_ghost._records.reading import read_records
+from csi_ghost.advice import Advisor, Context
 from csi_ghost.clock import SystemClock
+from csi_ghost.diagnosis.report import Report
 from csi_ghost.errors import SettingsError
-from csi_ghost.observer import Observer
-from csi_ghost.report import Report
+from csi_ghost.ledger.reading import read_records
 from csi_ghost.settings import load_settings
 from csi_ghost.text import counted
-from ghostctl.demo._plots import PLOTS, Plot, Stage
 from ghostctl.demo.alerting import alerting, exported_ghosts
 from ghostctl.demo.narrator import Narrator
+from ghostctl.demo.plots import PLOTS, Plot, Stage
 from ghostctl.demo.processes import DemoError, serving
 from ghostctl.exits import Exit
 from ghostctl.terminal import Terminal
 from ghostctl.views import show_findings, show_slots, show_verdict
+from remediator.observer import Observer
 from simulator import OPTIONAL_RIGHTS, SCENARIOS, Mishap, Simulator, World, scenario
 
 _RULES = {

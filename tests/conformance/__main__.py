@@ -12,9 +12,9 @@ from pathlib import Path
 from urllib3.exceptions import HTTPError
 
 from csi_ghost.errors import ApiError, SettingsError
-from csi_ghost.kube._reader import KubeReader
+from csi_ghost.kube.lists import read_cluster
 from csi_ghost.kube.objects import Node
-from csi_ghost.kube.reading import read_cluster
+from csi_ghost.kube.reader import KubeReader
 from csi_ghost.settings import KubernetesSettings, load_settings
 from csi_ghost.text import one_line
 from simulator import ADMINISTRATOR, Simulator, World

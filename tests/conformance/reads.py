@@ -3,7 +3,7 @@
 import re
 from contextlib import closing
 
-from csi_ghost.proxmox._reader import ProxmoxReader
+from csi_ghost.proxmox.reader import ProxmoxReader
 from tests.conformance.target import SkippedError, Vm, expect
 
 SLOT = re.compile(r"scsi\d+")

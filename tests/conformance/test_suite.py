@@ -3,8 +3,8 @@ from dataclasses import replace
 
 import pytest
 
-from simulator import ADMINISTRATOR, READ_TOKEN, Reply, Simulator, Vm, World, _monitor
-from simulator._qemu import Qemu
+from simulator import ADMINISTRATOR, READ_TOKEN, Reply, Simulator, Vm, World, monitor
+from simulator.qemu import Qemu
 from simulator.update import Update
 from tests.conformance import writes
 from tests.conformance.__main__ import main
@@ -163,7 +163,7 @@ def _deaf_to_reverts(self, vm, queue=Update._queue):
     queue(self, vm)
 
 
-def _from_one(vm, slot, disk=_monitor._disk):
+def _from_one(vm, slot, disk=monitor._disk):
     return disk(vm, slot) | {"unit": 1}
 
 
@@ -175,7 +175,7 @@ def _from_one(vm, slot, disk=_monitor._disk):
         (Vm, "default_view", lambda vm: vm.config | vm.pending, "hides the slot"),
         (Vm, "queue_add", _without_boot, "queues its slot into `boot`"),
         (Qemu, "unplug", _keeping_the_controller, "leaves no block node and no controller"),
-        (_monitor, "_disk", _from_one, "guest agent"),
+        (monitor, "_disk", _from_one, "guest agent"),
     ],
 )
 def test_it_fails_when_the_simulator_behaves_otherwise(

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import jsonschema
 import pytest
 
-from csi_ghost.findings import Kind
+from csi_ghost.diagnosis.findings import Kind
 from tests.e2e.stack.monitoring import Prometheus, hurried, write_yaml
 from tests.e2e.stack.process import STACK, Process, run
 from tests.e2e.stack.services import Exporter, Remediator

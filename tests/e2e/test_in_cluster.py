@@ -5,8 +5,8 @@ from urllib.parse import urlsplit
 
 from kubernetes.config import incluster_config
 
-from csi_ghost.kube.api import Kube
-from csi_ghost.kube.reading import read_fences
+from csi_ghost.kube.lists import read_fences
+from csi_ghost.kube.writer import Kube
 from csi_ghost.settings import KubernetesSettings
 
 

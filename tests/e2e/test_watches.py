@@ -13,8 +13,8 @@ import urllib3
 from benchmarks.objects import node_manifests, volume_manifest
 from csi_ghost.clock import SystemClock
 from csi_ghost.errors import Unknown, or_unknown
-from csi_ghost.kube._reader import KubeReader
-from csi_ghost.kube._source import ClusterSource
+from csi_ghost.kube.cache import ClusterSource
+from csi_ghost.kube.reader import KubeReader
 from csi_ghost.settings import KubernetesSettings, load_settings
 from simulator import Reply, Simulator
 from tests.e2e.stack import manifests

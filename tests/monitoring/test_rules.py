@@ -3,7 +3,7 @@ import re
 import pytest
 
 from alerts.generate import PROMETHEUS_RULE
-from csi_ghost.findings import Kind
+from csi_ghost.diagnosis.findings import Kind
 from tests.monitoring.shipped import ALERTS, ROOT, RULE_TESTS, RULES, RUNBOOKS, load
 
 SECTIONS = dict(re.findall(r"^### (\w+)\n(.*?)(?=^##|\Z)", RUNBOOKS, re.MULTILINE | re.DOTALL))

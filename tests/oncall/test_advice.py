@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from csi_ghost.findings import Kind
+from csi_ghost.diagnosis.findings import Kind
 from simulator import SCENARIOS
 from tests.oncall.operator import affected, assert_cured, commands_of, pod_of
 

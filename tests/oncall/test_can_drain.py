@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from csi_ghost.volumes import VolumeId
-from ghostctl._can_drain.fitting import Load, place
+from ghostctl.can_drain.fitting import Load, place
 from tests.oncall.operator import pod_of
 
 

@@ -5,7 +5,7 @@ from itertools import product
 
 import pytest
 
-from csi_ghost.findings import Kind
+from csi_ghost.diagnosis.findings import Kind
 from simulator import DETACH_TOKEN
 from tests.lab import RIGHTS
 from tests.oncall.operator import affected, assert_cured, commands_of

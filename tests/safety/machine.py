@@ -19,8 +19,8 @@ from pathlib import Path
 
 import structlog
 
-from csi_ghost._records.scope import Scope
 from csi_ghost.errors import or_unknown
+from csi_ghost.ledger.scope import Scope
 from csi_ghost.logs import configure_logs
 from simulator import Simulator, World
 from tests.lab import ALERTS, HOUR, Lab, Replica, SkewedClock, VirtualClock

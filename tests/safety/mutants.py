@@ -37,12 +37,12 @@ class Mutant(NamedTuple):
 
 
 def _plans(action):
-    module = importlib.import_module(f"remediator._acting.{action}")
+    module = importlib.import_module(f"remediator.actions.{action}")
     return {name: plan for name, plan in vars(module).items() if type(plan).__name__ == "Plan"}
 
 
 def _title(guard):
-    shared = "shared " if guard.__module__.endswith("_deciding.guards") else ""
+    shared = "shared " if guard.__module__.endswith("remediator.guards") else ""
     return f"{shared}{guard.__qualname__}"
 
 

@@ -14,10 +14,12 @@ _MACHINE = ("state_machine",)
 
 
 def _acting(module, old, new):
-    return f"remediator/_acting/{module}.py", old, new
+    is_write = module in ("fences", "placeholder", "unplug", "write")
+    folder = "" if module == "turn" else "writes/" if is_write else "actions/"
+    return f"remediator/{folder}{module}.py", old, new
 
 
-_NO_DIGEST = ("csi_ghost/proxmox/client.py", "**params, digest=digest)", "**params)")
+_NO_DIGEST = ("csi_ghost/proxmox/writer.py", "**params, digest=digest)", "**params)")
 _LATER_DIGEST = _acting("write", "update(vm, digest,", "update(vm, proxmox.config(vm).digest,")
 _NO_FENCE = _acting("detach", "_raise_fences(turn, case, fences)", "pass")
 _NO_PUT_BACK = _acting("unplug", "_PUT_BACK_TRIES = 3", "_PUT_BACK_TRIES = 0")
@@ -31,7 +33,7 @@ STEPS = {
     "all: the Lease": (
         _DETACH,
         "waits_while",
-        "remediator/_remembering/lease.py",
+        "remediator/state/lease.py",
         "if lease and not is_ours",
         "if False",
     ),
@@ -64,21 +66,21 @@ STEPS = {
     "all: holding what is unknown": (
         ("guards",),
         "failed_read",
-        "remediator/_deciding/guards.py",
+        "remediator/guards.py",
         "return Hold(Reason.UNKNOWN, case.cause)",
         "return None",
     ),
     "all: the complete survey": (
         ("storm",),
         "survey",
-        "remediator/_deciding/guards.py",
+        "remediator/guards.py",
         "if not case.is_surveyed:",
         "if False:",
     ),
     "all: noticing a restore": (
         ("storm",),
         "restore",
-        "remediator/_remembering/store.py",
+        "remediator/state/store.py",
         "if known and stored and went_back(known, stored):",
         "if False:",
     ),

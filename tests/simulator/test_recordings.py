@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from simulator import Simulator, World
-from simulator._storage import Image
 from simulator.drives import volid_of
+from simulator.storage import Image
 from tests.simulator.conftest import Client, Clock
 
 RECORDINGS = {

@@ -20,8 +20,8 @@ from simulator import (
     attachment_metadata,
     detach_disk,
 )
-from simulator._manifests import running_status
 from simulator.cluster import claimed_slot
+from simulator.manifests import running_status
 from tests.e2e.stack.kube_api import ATTACHMENTS, NODES, ApiError, Json, KubeApi, namespaced
 
 SYNC_INTERVAL = 0.2

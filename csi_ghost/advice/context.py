@@ -1,0 +1,99 @@
+"""What advice depends on besides the report: who is asking, and what has been tried."""
+
+import shlex
+from typing import Self
+
+from msgspec import Struct
+
+from csi_ghost.diagnosis.findings import Finding
+from csi_ghost.ledger.journal import QUIET_FOR, TRIED_FOR, Act, Ending
+from csi_ghost.ledger.ledger import Disk, Pause
+from csi_ghost.ledger.records import Records
+from csi_ghost.proxmox.vms import VmId
+from csi_ghost.settings import RemediatorSettings, Settings
+from csi_ghost.volumes import VolumeId
+
+
+class Context(Struct, frozen=True):
+    """The flags make a printed line reach the same clusters as the command that printed it."""
+
+    records: Records | None = None
+    flags: tuple[str, ...] = ()
+    kubectl_flags: tuple[str, ...] = ()
+    rules: RemediatorSettings = RemediatorSettings()
+
+    @classmethod
+    def of(cls, settings: Settings, records: Records | None = None) -> Self:
+        kubernetes = settings.kubernetes
+        given = {"--kubeconfig": kubernetes.kubeconfig, "--context": kubernetes.context}
+        kubectl_flags = tuple(f"{flag}={value}" for flag, value in given.items() if value)
+        return cls(records, settings.flags, kubectl_flags, settings.remediator)
+
+    def ghostctl(self, *words: str) -> str:
+        return shlex.join(["ghostctl", *words, *self.flags])
+
+    def kubectl(self, *words: str) -> str:
+        return shlex.join(["kubectl", *words, *self.kubectl_flags])
+
+    @property
+    def _known(self) -> Records:
+        return self.records or Records()
+
+    def remembers_storm(self, now: float) -> bool:
+        """Kubernetes may look whole again before it is."""
+        return self._known.ledger.storm_left(now) > 0
+
+    def pauses_of(self, finding: Finding, now: float) -> list[Pause]:
+        return [p for p in self._known.ledger.active_pauses(now) if p.scope.covers(finding)]
+
+    def resume(self, pause: Pause) -> str:
+        """A pause ends only by the flags that made it."""
+        given = {"--node": pause.scope.k8s_node, "--volume": pause.scope.volume}
+        return self.ghostctl("resume", *(w for f, name in given.items() if name for w in (f, name)))
+
+    def exposed_on(self, vm: VmId, now: float) -> list[Disk]:
+        return [e.disk for e in self._known.journal.exposed(now) if e.disk.vm == vm]
+
+    def cap_spent_until(self, action: str, now: float) -> float | None:
+        cap, window = self.rules.max_detaches, self.rules.window
+        ends = sorted(
+            max(act.counts_until, act.started_at + window, now)
+            for act in self._known.attempts()
+            if act.action == action and act.counts_at(now, window)
+        )
+        return ends[-cap] if 0 < cap <= len(ends) else None
+
+    def last_reattach(self, node: str | None, volume: VolumeId | None, now: float) -> Act | None:
+        acts = (
+            act
+            for act in reversed(self._known.journal.acts_of("reattach"))
+            if (act.disk.k8s_node, act.disk.volume) == (node, str(volume))
+            and (act.outcome is None or now - act.started_at < TRIED_FOR)
+        )
+        return next(acts, None)
+
+    def was_written_to(self, finding: Finding, now: float) -> bool:
+        return any(
+            _is_about(write.disk, finding) and now - write.at <= QUIET_FOR
+            for write in self._known.journal.guest_writes
+        )
+
+    def has_failed_on(self, vm: VmId) -> bool:
+        return any(backoff.vm == vm for backoff in self._known.ledger.backoffs)
+
+    def unplugs_fail(self, vm: VmId, now: float) -> bool:
+        """One failure earns another try once its back-off is over. A second one does not."""
+        backoffs = self._known.ledger.backoffs
+        return any(b.vm == vm and (now < b.until or b.failures > 1) for b in backoffs)
+
+    def has_reattached(self, finding: Finding, now: float) -> bool:
+        return any(
+            _is_about(act.disk, finding)
+            and act.outcome not in (None, Ending.REJECTED)
+            and now - act.started_at < TRIED_FOR
+            for act in self._known.journal.acts_of("reattach")
+        )
+
+
+def _is_about(disk: Disk, finding: Finding) -> bool:
+    return (disk.vm, disk.volume) == (finding.vm, str(finding.volume))

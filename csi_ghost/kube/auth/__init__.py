@@ -1,0 +1,1 @@
+"""Reaches the API server that kubectl would reach, as the same user."""

@@ -1,0 +1,1 @@
+"""What the two services share: routes, limits on clients, TLS and the loop's thread."""

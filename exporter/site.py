@@ -1,0 +1,78 @@
+"""Serves the status page and its two files, from memory: a viewer costs the clusters nothing."""
+
+import asyncio
+from importlib.resources import files
+
+from aiohttp import web
+
+from csi_ghost.clock import Clock
+from csi_ghost.errors import Unknown, or_unknown
+from csi_ghost.kube.reader import KubeReader
+from csi_ghost.ledger.reading import read_records
+from csi_ghost.ledger.records import Records
+from csi_ghost.settings import Settings
+from exporter.cards import Search
+from exporter.page import View, render_page
+from exporter.refresher import Refresher
+
+_RETRY_A_REFUSAL_AFTER = 300
+_FILES = {"page.css": "text/css", "page.js": "text/javascript"}
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; "
+    "connect-src 'self'; img-src data:; form-action 'self'; base-uri 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-store",
+}
+
+
+class Site:
+    def __init__(
+        self, settings: Settings, refresher: Refresher, kube: KubeReader, clock: Clock
+    ) -> None:
+        self._settings = settings
+        self._refresher = refresher
+        self._kube = kube
+        self._clock = clock
+        self._records: Records | Unknown | None = Unknown("the ledger has not been read yet")
+        self._refused_until = 0.0
+        self._search = Search()
+        # One at a time, so that viewers cannot multiply the memory or starve the refresh.
+        self._drawing = asyncio.Lock()
+
+    def catch_up(self) -> None:
+        """After a refresh: let go of the last report, and read the remediator's records."""
+        self._search = Search()
+        # The right to read them is optional, and a refusal should not fill the audit log.
+        if self._clock.uptime() >= self._refused_until:
+            records = self._records = or_unknown(read_records, self._kube)
+            if isinstance(records, Unknown) and records.status == 403:
+                self._refused_until = self._clock.uptime() + _RETRY_A_REFUSAL_AFTER
+
+    def routes(self) -> list[web.RouteDef]:
+        return [web.get("/", self._page), web.get("/static/{name}", self._file)]
+
+    async def _page(self, request: web.Request) -> web.Response:
+        async with self._drawing:
+            refreshed_at = self._refresher.refreshed_at
+            page = await asyncio.to_thread(
+                render_page,
+                self._refresher.latest().report,
+                self._clock.now() - refreshed_at if refreshed_at else None,
+                View.of(request.query),
+                self._records,
+                self._settings,
+                self._search,
+                is_local=request.remote in ("127.0.0.1", "::1"),
+            )
+        return _reply(page, "text/html")
+
+    async def _file(self, request: web.Request) -> web.Response:
+        name = request.match_info["name"]
+        if name not in _FILES:
+            raise web.HTTPNotFound
+        return _reply((files("exporter") / "static" / name).read_text("utf-8"), _FILES[name])
+
+
+def _reply(text: str, content_type: str) -> web.Response:
+    return web.Response(text=text, content_type=content_type, headers=_HEADERS)

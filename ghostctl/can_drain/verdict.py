@@ -1,0 +1,89 @@
+"""Reads what it takes to say where some pods can go, and why not."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from msgspec import Struct
+
+from csi_ghost.diagnosis.findings import Finding, Kind
+from csi_ghost.diagnosis.report import Report
+from csi_ghost.errors import ApiError, Unknown
+from csi_ghost.reading import Reader
+from ghostctl.can_drain.fitting import Load, Room, loads_of, place, rooms_of
+from ghostctl.can_drain.scheduling import Host, Tenant
+
+_COSTS_ROOM = (
+    Kind.GHOST,
+    Kind.DAMAGED_SLOT,
+    Kind.QUARANTINED_SLOT,
+    Kind.STUCK_DETACHING,
+    Kind.UNMAPPED_NODE,
+)
+
+
+class Outcome(Struct, frozen=True):
+    """`fits` is None if it turns on a VM that could not be read."""
+
+    load: Load
+    fits: bool | None
+    node: str | None
+    # The nodes that will not take it, by the reason.
+    objections: Mapping[str, Sequence[str]]
+
+
+class Verdict(Struct, frozen=True):
+    report: Report
+    outcomes: Sequence[Outcome]
+    # The nodes that the scheduler may choose, where a disk would not attach.
+    traps: Mapping[str, Room]
+    # What takes up room on the nodes that the scheduler may choose.
+    findings: Sequence[Finding]
+
+    @property
+    def fits(self) -> bool | None:
+        answers = {outcome.fits for outcome in self.outcomes}
+        return False if False in answers else None if None in answers else True
+
+
+def judge(
+    reader: Reader,
+    movers: Sequence[Tenant],
+    tenants: Sequence[Tenant],
+    hosts: Mapping[str, Host],
+    leaving: str | None = None,
+) -> Verdict:
+    """Reads only the VM that they leave, and those of the nodes that they may go to."""
+    barred = {
+        load: {name: load.objection_to(host) for name, host in hosts.items() if name != leaving}
+        for load in loads_of(movers)
+    }
+    choices = {load: sorted(n for n, why in by.items() if not why) for load, by in barred.items()}
+    open_nodes = {node for nodes in choices.values() for node in nodes}
+    report = reader.examine(open_nodes | ({leaving} if leaving else set()))
+    if isinstance(failure := report.snapshot.cluster, Unknown):
+        raise ApiError(failure.problem, fix=failure.fix)
+
+    rooms = rooms_of(open_nodes, tenants, report)
+    sure, hoped = (
+        place(choices, {node: room.size(hoping=hoping) for node, room in rooms.items()})
+        for hoping in (False, True)
+    )
+    outcomes = []
+    for load, nodes in barred.items():
+        objections = defaultdict(list)
+        for node, why in sorted(nodes.items()) if load not in sure else ():
+            objections[why or rooms[node].objection_to(load)].append(node)
+        is_open = len(hoped) == len(choices) or (load in hoped and len(hoped) > len(sure))
+        fits = True if load in sure else None if is_open else False
+        outcomes.append(Outcome(load, fits, sure.get(load), dict(objections)))
+
+    def may_come(node: str) -> int:
+        return sum(len(load.volumes) for load, nodes in choices.items() if node in nodes)
+
+    traps = {
+        node: room
+        for node, room in sorted(rooms.items())
+        if room.real is not None and room.real < min(room.believed, may_come(node))
+    }
+    findings = [f for f in report.findings if f.node in open_nodes and f.kind in _COSTS_ROOM]
+    return Verdict(report, outcomes, traps, findings)

@@ -1,0 +1,90 @@
+"""What a region's storages hold, and how far that can be believed.
+
+Proxmox answers 200 and leaves out each storage and each volume that the token may not see. So a
+volume counts as absent only where the token's rights show that it would have been listed.
+"""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import cache
+from urllib.parse import quote
+
+from msgspec import Struct
+
+from csi_ghost.errors import Unknown, or_unknown
+from csi_ghost.permissions import DETACH, STORAGE_AUDIT, pveum_lines
+from csi_ghost.proxmox.reader import ProxmoxReader
+from csi_ghost.volumes import VolumeId
+
+_SEES_ALL = "Datastore.Allocate"
+
+
+class _Store(Struct):
+    storage: str
+    node: str
+    shared: bool = False
+    status: str = ""
+    content: str = "images"
+
+
+class Image(Struct, frozen=True):
+    volid: str
+    vmid: int | None = None
+    size: int | None = None
+    ctime: float | None = None
+
+
+class Listing(Struct, frozen=True):
+    """One storage as one host has it. `host` is empty if the storage is shared."""
+
+    storage: str
+    host: str
+    images: Mapping[VolumeId, Image] | Unknown
+
+    def __str__(self) -> str:
+        return f"storage {self.storage}" + (f" on {self.host}" if self.host else "")
+
+
+class Storages:
+    def __init__(self, proxmox: ProxmoxReader) -> None:
+        self._proxmox = proxmox
+        # The lines that grant whatever was found missing.
+        self.grants: dict[str, list[str]] = {}
+        self._privileges = cache(lambda path: proxmox.privileges(path).get(path, frozenset()))
+
+    def listings(self) -> Iterator[Listing]:
+        stores: dict[tuple[str, str], _Store] = {}
+        rows = self._proxmox.get("cluster/resources", list[_Store], type="storage")
+        # Any host that has a shared storage available can list it.
+        for row in sorted(rows, key=lambda row: row.status != "available"):
+            if "images" in row.content.split(","):
+                stores.setdefault((row.storage, "" if row.shared else row.node), row)
+        for (name, host), store in sorted(stores.items()):
+            yield Listing(name, host, or_unknown(self._images, store))
+
+    def hidden_storages(self) -> str | None:
+        """Why some storage may have been left out, if one may."""
+        if STORAGE_AUDIT in self._privileges("/storage"):
+            return None
+        return self._lacks(STORAGE_AUDIT)
+
+    def hidden_volumes(self, storage: str, owners: Collection[int]) -> str | None:
+        """Why the volumes of these VM ids may have been left out of its listing, if they may."""
+        granted = self._privileges(f"/storage/{storage}")
+        if _SEES_ALL in granted:
+            return None
+        if STORAGE_AUDIT not in granted:
+            return self._lacks(STORAGE_AUDIT)
+        if hidden := [o for o in sorted(owners) if DETACH not in self._privileges(f"/vms/{o}")]:
+            return f"{self._lacks(DETACH)} on /vms/{hidden[0]}, so that id's volumes are hidden"
+        return None
+
+    def _lacks(self, privilege: str) -> str:
+        self.grants[privilege] = pveum_lines(privilege, self._proxmox.identity)
+        return f"{self._proxmox.identity} lacks {privilege}"
+
+    def _images(self, store: _Store) -> dict[VolumeId, Image]:
+        host, name = quote(store.node, safe=""), quote(store.storage, safe="")
+        rows: Iterable[Image] = self._proxmox.get(
+            f"nodes/{host}/storage/{name}/content", list[Image], content="images"
+        )
+        return {volume: row for row in rows if (volume := VolumeId.parse(row.volid))}

@@ -1,0 +1,94 @@
+"""The remediator's records as `status` and `history` read and show them."""
+
+import shlex
+from collections.abc import Sequence
+
+import msgspec
+
+from csi_ghost.clock import rfc3339
+from csi_ghost.durations import format_duration
+from csi_ghost.errors import Unknown, or_unknown
+from csi_ghost.kube.reader import KubeReader
+from csi_ghost.ledger.journal import Act, Ending
+from csi_ghost.ledger.ledger import Disk, Pause
+from csi_ghost.ledger.reading import read_records
+from csi_ghost.ledger.records import DETACH, Records
+from csi_ghost.settings import Settings
+from ghostctl.lookup import no_ledger
+from ghostctl.terminal import Terminal, warn
+
+_STYLES = {
+    Ending.DETACHED: "green",
+    Ending.DONE: "green",
+    Ending.FAILED: "red",
+    Ending.UNKNOWN: "red",
+    Ending.DRY_RUN: "cyan",
+}
+
+
+def records_or_warn(kube: KubeReader) -> Records | Unknown:
+    records = or_unknown(read_records, kube)
+    if records is None:
+        warn(no_ledger(kube.namespace))
+    return records or Records()
+
+
+def cannot_read(failure: Unknown) -> str:
+    """That this account is refused says nothing of the remediator's."""
+    if failure.status == 403:
+        return (
+            f"This account cannot read the ledger ({failure.problem}). The remediator has an "
+            "account of its own: use that, or an administrator's kubeconfig."
+        )
+    return f"All work is held while the remediator cannot read the ledger either: {failure.cause}"
+
+
+def place(disk: Disk) -> str:
+    return ", ".join(part for part in (disk.k8s_node, str(disk.vm), disk.slot) if part)
+
+
+def show_act(terminal: Terminal, act: Act, settings: Settings) -> None:
+    disk = act.disk
+    outcome = act.outcome or "under way"
+    style = _STYLES.get(act.outcome, "yellow") if act.outcome else "yellow"
+    terminal.line(
+        f"  {rfc3339(act.started_at)} {act.action} ", (outcome, style), f": {place(disk)}"
+    )
+    claim = f"claim {disk.claim_namespace}/{disk.claim}" if disk.claim else ""
+    if names := ", ".join(filter(None, (claim, disk.volume))):
+        terminal.paragraph(names, 4)
+    if act.why:
+        terminal.paragraph(act.why, 9, "dim", label="    why:")
+    ending = act.detail or ("" if act.outcome else f"no outcome yet, at step {act.step or 'one'}")
+    terminal.paragraph(f"{ending} (by {act.by})".strip(), 4, "dim")
+    if _can_be_undone(act):
+        terminal.line("    ", ("undo: ", "cyan"), _undo(act, settings.flags))
+
+
+def act_as_json(act: Act) -> dict[str, object]:
+    disk = act.disk
+    return {
+        "id": act.id,
+        "action": act.action,
+        "outcome": act.outcome,
+        "dry_run": act.outcome is Ending.DRY_RUN,
+        "started_at": act.started_at,
+        "by": act.by,
+        "why": act.why,
+        "detail": act.detail,
+        "disk": msgspec.to_builtins(disk),
+        "undo": _undo(act, ()) if _can_be_undone(act) else None,
+    }
+
+
+def _can_be_undone(act: Act) -> bool:
+    return act.action == DETACH and act.outcome not in (Ending.REJECTED, Ending.DRY_RUN)
+
+
+def _undo(act: Act, flags: Sequence[str]) -> str:
+    return shlex.join(["ghostctl", "undo", act.id, "--apply", *flags])
+
+
+def describe_pause(pause: Pause, now: float) -> str:
+    end = "until resumed" if pause.until is None else f"for {format_duration(pause.until - now)}"
+    return f"{pause.scope}, {end}, by {pause.by}: {pause.reason}"

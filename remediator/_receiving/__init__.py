@@ -1,1 +1,0 @@
-"""What receives: alerts become requests. Nothing here decides or acts."""

@@ -1,0 +1,253 @@
+"""`limit`: lowers a node's volume count to what its VM can take, and restores it afterwards.
+
+The count only steers the scheduler. No running pod and no disk is touched.
+"""
+
+import shlex
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from csi_ghost.diagnosis.findings import Kind
+from csi_ghost.diagnosis.report import Report
+from csi_ghost.errors import ApiError
+from csi_ghost.kube import wire
+from csi_ghost.kube.objects import ORIGINAL_LIMIT, Cluster, Node
+from csi_ghost.kube.writer import Page, decode
+from csi_ghost.ledger.journal import Act, Ending
+from csi_ghost.ledger.records import GHOST_ALERT, Records
+from csi_ghost.ledger.scope import Scope
+from csi_ghost.permissions import CSI_DRIVERS, CSI_NODES, Right, action_rights
+from csi_ghost.text import counted
+from csi_ghost.volumes import DRIVER, DRIVER_SLOTS
+from remediator import guards, needs
+from remediator.action import Action, Result, Scene, Subject, plan
+from remediator.case import Hold, Matter, Policy, Reason
+from remediator.observer import Observer
+from remediator.turn import StandDownError, Turn
+
+NAME = "limit"
+_LOWERING, _RAISING, _IMMUTABLE = "lower", "raise", "immutable"
+_IMMUTABLE_FOR = 3600
+_RIGHTS = tuple(needs.right(right) for right in action_rights(NAME))
+_OLD_KUBERNETES = "this Kubernetes does not let a CSINode's count change, as 1.35 and later do"
+
+
+class _CsiNode(Struct):
+    """A merge patch replaces the whole list, so the other drivers' entries are kept verbatim."""
+
+    metadata: wire.Meta
+    spec: dict[str, Any]
+
+
+class _CsiDriver(Struct):
+    spec: dict[str, Any]
+
+
+class _Goal(Struct, frozen=True):
+    """`original` is None if the annotation is to go."""
+
+    count: int | None
+    original: int | None
+    why: str
+
+
+def unsupported(case: Matter) -> str | None:
+    """Where the count cannot be lowered, or would not stay so, a person must cordon the node."""
+    acts = case.journal.acts_of(NAME)
+    if any(act.step == _IMMUTABLE and case.now - act.step_at < _IMMUTABLE_FOR for act in acts):
+        cause: str | None = _OLD_KUBERNETES
+    elif case.vm.node.attach_limit is None:
+        cause = "the node has no count that could be restored"
+    else:
+        cause = guards.unmet(case, Reason.UNSUPPORTED)
+    return cause and _cordon_instead(cause, case)
+
+
+def too_many_nodes(case: Matter) -> str | None:
+    """If many nodes look wedged, we are more likely wrong, and pods need somewhere to go."""
+    nodes = [node for node in case.cluster.nodes.values() if node.driver_node_id is not None]
+    limited, most = sum(node.original_limit is not None for node in nodes), max(len(nodes) // 3, 1)
+    if case.vm.node.original_limit is None and limited >= most:
+        return f"{counted(limited, 'node')} of {len(nodes)} may be limited at once, and so many are"
+    return None
+
+
+def unknown(case: Matter) -> str | None:
+    """A damaged slot that the monitor failed to show is not a cause that has gone."""
+    return None if _is_off(case.policy) else guards.unknown(case)
+
+
+def unconfirmed(case: Matter) -> str | None:
+    """A cause that comes and goes must not move the count each time. Being switched off does."""
+    return None if _is_off(case.policy) else guards.unconfirmed(case)
+
+
+LOWER_GUARDS = (
+    guards.storm,
+    guards.paused,
+    guards.ignored,
+    guards.unverified_vm,
+    guards.not_permitted,
+    unsupported,
+    too_many_nodes,
+    guards.backoff,
+    guards.unconfirmed,
+    guards.budget,
+    guards.dry_run,
+)
+# This only takes back what we did, so neither a pause nor the cap holds it.
+RAISE_GUARDS = (
+    guards.unverified_vm,
+    unknown,
+    guards.not_permitted,
+    guards.backoff,
+    unconfirmed,
+    guards.only_shown,
+)
+
+
+def adjust(turn: Turn, case: Matter) -> Result:
+    """One patch, of the count and the annotation together."""
+    case = turn.confirm(case)
+    node, kube = case.vm.node, turn.tools.observer.kube
+    findings = case.report.findings_by_vm()[case.disk.vm]
+    records = Records(case.ledger, case.journal)
+    goal = _goal(Scene(case.vm, findings, case.cluster, records, case.policy, case.now))
+    named = f"metadata.name={node.name}"
+    stored = next(kube.list(CSI_NODES, Page[_CsiNode], fieldSelector=named), None)
+    patch = stored and _patch(stored, node, goal)
+    if not patch:
+        raise StandDownError(None)
+    is_lower = _is_lower(goal, node)
+    act = turn.draft(case, _LOWERING if is_lower else _RAISING, is_capped=is_lower)
+    act = replace(act, count=goal.count)
+    turn.record(case, act)
+    if obstacle := turn.obstacle():
+        return turn.finish(case, act, Ending.REJECTED, obstacle)
+    try:
+        kube.patch(CSI_NODES, node.name, patch)
+    except ApiError as error:
+        if error.status == 422 and "immutable" in str(error):
+            turn.finish(case, replace(act, step=_IMMUTABLE), Ending.REJECTED, _OLD_KUBERNETES)
+            return Hold(Reason.UNSUPPORTED, _cordon_instead(_OLD_KUBERNETES, case))
+        if error.status == 409 or not error.was_sent:
+            return turn.finish(case, act, Ending.REJECTED, str(error))
+        if error.status is None or error.status >= 500:
+            return act  # A later look settles it.
+        return turn.finish(case, act, Ending.FAILED, str(error))
+    return _done(turn, case, act)
+
+
+def settle(turn: Turn, case: Matter) -> Act:
+    """After a crash, or a patch that went unanswered. The count tells which way it went."""
+    case = turn.confirm(case)
+    assert case.act is not None
+    turn.record(case, case.act)
+    if case.vm.node.attach_limit == case.act.count:
+        return _done(turn, case, case.act)
+    return turn.finish(case, case.act, Ending.UNKNOWN, "its patch has not changed the count")
+
+
+def _done(turn: Turn, case: Matter, act: Act) -> Act:
+    event = "AttachLimitLowered" if act.step == _LOWERING else "AttachLimitRestored"
+    return turn.finish(case, act, Ending.DONE, f"the node's count is now {act.count}", event)
+
+
+def _patch(stored: _CsiNode, node: Node, goal: _Goal) -> dict[str, object] | None:
+    """None if the count is no longer the one that the goal was worked out from."""
+    drivers = []
+    for driver in stored.spec.get("drivers") or ():
+        if driver["name"] == DRIVER:
+            if (driver.get("allocatable") or {}).get("count") != node.attach_limit:
+                return None
+            if goal.count is not None:
+                driver = driver | {"allocatable": {"count": goal.count}}
+        drivers.append(driver)
+    annotations = {ORIGINAL_LIMIT: None if goal.original is None else str(goal.original)}
+    metadata = {"resourceVersion": stored.metadata.resource_version, "annotations": annotations}
+    return {"metadata": metadata, "spec": {"drivers": drivers}}
+
+
+def _goal(scene: Scene) -> _Goal:
+    vm, node = scene.vm, scene.vm.node
+    count, original = node.attach_limit, node.original_limit
+    if original is not None:
+        if not _is_ours(scene, count, original):
+            return _Goal(count, None, "The driver has registered a count of its own.")
+        if _is_off(scene.policy):
+            return _Goal(original, None, "The limit action is off, or this is a dry run.")
+    highest = count if original is None else original
+    if vm.qemu_responsive is False or not vm.config.hotplugs_disks:
+        room, why = 0, "The VM cannot hot-plug a disk."
+    elif scene.of_kind(Kind.GHOST, Kind.DAMAGED_SLOT, Kind.QUARANTINED_SLOT, Kind.NO_FREE_SLOTS):
+        room = len(DRIVER_SLOTS - vm.config.entries.keys() - vm.damage.keys())
+        why = f"The VM has only {counted(room, 'free slot')}."
+    else:
+        return _Goal(highest, None, "Its cause is gone.")
+    fits = len(vm.attachments) + room
+    if highest is not None and fits >= highest:
+        return _Goal(highest, None, "The VM can take that many again.")
+    return _Goal(fits, highest, why)
+
+
+def _is_off(policy: Policy) -> bool:
+    return policy.is_service and not policy.carries_out(NAME)
+
+
+def _is_ours(scene: Scene, count: int | None, original: int) -> bool:
+    """The plugin resets the count whenever it registers, perhaps to a new one."""
+    acts = [a for a in scene.records.journal.acts_of(NAME) if a.disk.k8s_node == scene.vm.node.name]
+    remembers = any(act.step == _LOWERING and act.outcome is Ending.DONE for act in acts)
+    is_known = not remembers or count in {original, *(act.count for act in acts)}
+    return count is not None and count <= original and is_known
+
+
+def _is_lower(goal: _Goal, node: Node) -> bool:
+    return goal.count is not None and (node.attach_limit is None or goal.count < node.attach_limit)
+
+
+def _cordon_instead(cause: str, case: Matter) -> str:
+    return f"{cause}. Instead: {shlex.join(['kubectl', 'cordon', case.disk.k8s_node])}"
+
+
+def _kubelet_sets_counts(observer: Observer) -> str | None:
+    if not observer.kube.allows(Right("get", CSI_DRIVERS, name=DRIVER)):
+        return None  # `not_permitted` says so.
+    data = observer.kube.get(CSI_DRIVERS, DRIVER)
+    if data and decode(data, _CsiDriver).spec.get("nodeAllocatableUpdatePeriodSeconds"):
+        return "the CSIDriver sets nodeAllocatableUpdatePeriodSeconds, so the kubelet would undo it"
+    return None
+
+
+def _subjects(scene: Scene) -> Iterator[Subject]:
+    node = scene.vm.node
+    is_limited = node.original_limit is not None
+    if acts := scene.under_way(NAME):
+        yield Subject(acts[0].disk, _SETTLE, "settled", acts[0].why, act=acts[0], is_unasked=True)
+        return
+    is_listed = NAME in scene.policy.settings.actions and node.driver_node_id is not None
+    if not (is_limited or is_listed):
+        return
+    goal, rights = _goal(scene), list(_RIGHTS)
+    aim = f"limited to {counted(goal.count or 0, 'volume')}"
+    if _is_lower(goal, node):
+        rights.append(needs.Need(Reason.UNSUPPORTED, _kubelet_sets_counts))
+        yield Subject(scene.disk(), _LOWER, aim, goal.why, is_unasked=is_limited, needs=rights)
+    elif is_limited and (goal.count, goal.original) != (node.attach_limit, node.original_limit):
+        yield Subject(scene.disk(), _RAISE, aim, goal.why, is_unasked=True, needs=rights[:1])
+
+
+def _standing(report: Report, _: Records, policy: Policy, _now: float) -> Iterator[Scope]:
+    if policy.is_service and isinstance(cluster := report.snapshot.cluster, Cluster):
+        limited = (node for node in cluster.nodes.values() if node.original_limit is not None)
+        yield from (Scope(k8s_node=node.name) for node in limited)
+
+
+_LOWER = plan(LOWER_GUARDS, adjust)
+_RAISE = plan(RAISE_GUARDS, adjust)
+_SETTLE = plan((), settle)
+_ALERTS = frozenset({GHOST_ALERT, "CsiGhostQemuUnresponsive", "CsiGhostVmNoFreeSlots"})
+ACTION = Action(NAME, _ALERTS, _subjects, _standing, is_about_whole_vms=True)

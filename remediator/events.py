@@ -1,0 +1,188 @@
+"""Tells people what was done and what is held: in the log, and as Events on Node and claim."""
+
+import hashlib
+from collections.abc import Callable, Mapping
+from itertools import islice
+
+from msgspec import Struct
+
+from csi_ghost.clock import Clock, rfc3339
+from csi_ghost.errors import ApiError
+from csi_ghost.kube.writer import Kube
+from csi_ghost.ledger.journal import Act, Ending, Exposure
+from csi_ghost.ledger.ledger import Attempt, Disk, Outcome
+from csi_ghost.ledger.records import DETACH
+from csi_ghost.logs import log
+from csi_ghost.permissions import EVENTS
+from csi_ghost.text import one_line
+from remediator.guards import Hold, Reason
+
+_BATCH = 40
+_BACKLOG = 4000
+_ROUTINE = (Reason.UNCONFIRMED, Reason.BUDGET, Reason.PAUSED, Reason.IGNORED, Reason.DRY_RUN)
+_OUTCOMES = {
+    Outcome.DETACHED: ("GhostDetached", "Detached"),
+    Outcome.FAILED: ("GhostDetachFailed", "Failed to detach"),
+    Outcome.REJECTED: ("GhostDetachRejected", "Did not detach"),
+    Outcome.UNKNOWN: ("GhostDetachUnknown", "May have detached"),
+}
+
+
+class _Event(Struct, frozen=True):
+    about: Mapping[str, str]
+    reason: str
+    message: str
+    is_warning: bool
+    at: float
+
+
+class Announcer:
+    """Events wait in a queue for `flush`, so that a slow API server cannot delay an action."""
+
+    def __init__(
+        self,
+        kube: Kube,
+        clock: Clock,
+        on_outcome: Callable[[Outcome], object],
+        on_act: Callable[[Act], object] = lambda _: None,
+    ) -> None:
+        self._on_outcome = on_outcome
+        self._on_act = on_act
+        self._kube = kube
+        self._clock = clock
+        self._reasons: dict[str, dict[Disk, Reason]] = {}
+        self._queue: dict[str, _Event] = {}
+
+    def holding(self, holds: Mapping[Disk, Hold], action: str = DETACH) -> None:
+        """Announce those whose reason has changed."""
+        known = self._reasons.get(action, {})
+        for disk, hold in holds.items():
+            if known.get(disk) is hold.reason:
+                continue
+            log.info("held", action=action, reason=hold.reason, detail=hold.detail, **_fields(disk))
+            topic = hold.reason if action == DETACH else f"{action}/{hold.reason}"
+            reason, message = _held(action, disk, hold)
+            self._queue |= self._events(disk, topic, reason, message, hold.reason not in _ROUTINE)
+        self._reasons[action] = {disk: hold.reason for disk, hold in holds.items()}
+        self._queue = dict(islice(self._queue.items(), _BACKLOG))
+
+    def starting(self, attempt: Attempt) -> None:
+        log.info("detaching", drive=attempt.drive, undo=attempt.undo, **_fields(attempt.disk))
+
+    def finished(self, attempt: Attempt) -> None:
+        outcome, disk = attempt.outcome or Outcome.UNKNOWN, attempt.disk
+        self._on_outcome(outcome)
+        went_wrong = outcome in (Outcome.FAILED, Outcome.UNKNOWN)
+        say = log.error if went_wrong else log.info
+        say("attempt finished", outcome=outcome, detail=attempt.detail, **_fields(disk))
+        reason, verb = _OUTCOMES[outcome]
+        message = f"{verb} {_name(disk)}: {one_line(attempt.detail)}."
+        topic = str(outcome)  # Rejections can go on for long, so they share one Event.
+        if outcome is not Outcome.REJECTED:
+            topic, message = (
+                attempt.id,
+                f"{message} It was {attempt.drive}. To undo: {attempt.undo}",
+            )
+        # Ahead of the holds: this Event carries the undo record.
+        self._queue = self._events(disk, topic, reason, message, went_wrong) | self._queue
+
+    def stepping(self, act: Act) -> None:
+        log.info(act.action, step=act.step, drive=act.drive or None, **_fields(act.disk))
+
+    def ended(self, act: Act, event: str = "") -> None:
+        """`event` is the reason of the Event for a success."""
+        self._on_act(act)
+        say = log.error if act.went_wrong else log.info
+        fields = {"action": act.action, "outcome": act.outcome, "detail": act.detail}
+        say("attempt finished", **fields, **_fields(act.disk))
+        if act.outcome is not Ending.REJECTED:
+            reason = f"{act.action.title()}Failed" if act.went_wrong else event
+            message = f"{act.action} of {_place(act.disk)}: {one_line(act.detail)}. {act.why}"
+            events = self._events(act.disk, act.id, reason, message, act.went_wrong)
+            self._queue = events | self._queue
+
+    def exposed(self, exposure: Exposure) -> None:
+        disk = exposure.disk
+        log.error("a slot is hidden from the driver; cordon the node", **_fields(disk))
+        message = (
+            f"Our delete has left {_place(disk)} hidden from the driver, so the next pod there "
+            f"could mount it. Cordon {disk.k8s_node}, then run `ghostctl explain` on it."
+        )
+        events = self._events(disk, f"{exposure.attempt}/exposed", "SlotExposed", message, True)
+        self._queue = events | self._queue
+
+    def flush(self) -> bool:
+        """Send a batch. True if more are waiting and the API server is taking them."""
+        for name, event in list(islice(self._queue.items(), _BATCH)):
+            try:
+                self._send(name, event)
+            except ApiError as error:
+                log.warning("cannot emit an Event", cause=error)
+                if error.status not in (400, 403, 404, 422):
+                    return False
+            del self._queue[name]
+        return bool(self._queue)
+
+    def _events(
+        self, disk: Disk, topic: str, reason: str, message: str, is_warning: bool
+    ) -> dict[str, _Event]:
+        """Named after their topic, so that replicas and repeats share one Event."""
+        objects = [{"kind": "Node", "name": disk.k8s_node, "uid": disk.node_uid}]
+        if disk.claim:
+            claim = {"name": disk.claim, "namespace": disk.claim_namespace, "uid": disk.claim_uid}
+            objects.append({"kind": "PersistentVolumeClaim", **claim})
+        events = {}
+        for about in objects:
+            digest = hashlib.sha256(f"{disk}{topic}{about['kind']}".encode()).hexdigest()
+            event = _Event(about, reason, message, is_warning, self._clock.now())
+            events[f"csi-ghost.{digest[:20]}"] = event
+        return events
+
+    def _send(self, name: str, event: _Event) -> None:
+        namespace = event.about.get("namespace", "default")
+        latest = {"message": event.message, "lastTimestamp": rfc3339(event.at)}
+        body = {
+            "metadata": {"name": name},
+            "involvedObject": {"apiVersion": "v1", **event.about},
+            "reason": event.reason,
+            "type": "Warning" if event.is_warning else "Normal",
+            "source": {"component": "csi-ghost"},
+            "firstTimestamp": rfc3339(event.at),
+            "count": 1,
+            **latest,
+        }
+        try:
+            self._kube.create(EVENTS, body, namespace)
+        except ApiError as error:
+            if error.status != 409:
+                raise
+            self._kube.patch(EVENTS, name, latest, namespace)
+
+
+def _place(disk: Disk) -> str:
+    where = f"{disk.slot} of {disk.vm}" if disk.slot else str(disk.vm)
+    return f"{disk.volume} in {where}" if disk.volume else where
+
+
+def _held(action: str, disk: Disk, hold: Hold) -> tuple[str, str]:
+    """The reason and the message of its Event."""
+    if action != DETACH:
+        reason = "ActionWouldRun" if hold.reason is Reason.DRY_RUN else "ActionHeld"
+        return reason, f"Holding {action} of {_place(disk)} ({hold.reason}): {hold.detail}."
+    if hold.reason is Reason.DRY_RUN:
+        return "GhostWouldDetach", f"Would detach {_name(disk)} (dry_run)."
+    return "GhostHeld", f"Holding {_name(disk)} ({hold.reason}): {hold.detail}."
+
+
+def _name(disk: Disk) -> str:
+    return f"ghost {_place(disk)}"
+
+
+def _fields(disk: Disk) -> dict[str, object]:
+    return {
+        "pve_cluster": disk.pve_cluster,
+        "vmid": disk.vmid,
+        "k8s_node": disk.k8s_node,
+        "slot": disk.slot or None,
+        "volume": disk.volume or None,
+    }

@@ -1,0 +1,1 @@
+"""The writes that the actions are made of."""

@@ -1,0 +1,71 @@
+"""The Proxmox API's answers about storage. What the caller may not see is silently left out."""
+
+from contextlib import suppress
+
+from simulator.call import Call, Row
+from simulator.drives import is_drive, owner_of, volid_of
+from simulator.region import Region
+from simulator.storage import Image
+from simulator.update import ProxmoxError, require_volume
+
+MAY_LIST = "Datastore.Audit|Datastore.AllocateSpace"
+
+
+def _images(region: Region) -> dict[str, Image]:
+    """Those that were made, and those that a config names."""
+    named = {
+        volid: Image(vm.host, 0)
+        for vm in region.vms.values()
+        for key, drive in vm.config.items()
+        if is_drive(key) and ":" in (volid := volid_of(drive)) and region.storage.has(volid)
+    }
+    return named | region.storage.images
+
+
+def _storages(region: Region) -> dict[str, Row]:
+    rows: dict[str, Row] = {}
+    for volid, image in _images(region).items():
+        name, _, disk = volid.partition(":")
+        kind = "dir" if "/" in disk else "lvmthin" if image.host else "rbd"
+        rows[name] = {"storage": name, "type": kind, "content": "images"}
+        rows[name]["shared"] = int(not image.host)
+    return rows
+
+
+def definitions(call: Call) -> list[Row]:
+    wanted = MAY_LIST.split("|")
+    return [
+        row
+        for name, row in _storages(call.region).items()
+        if not call.account.privileges(f"/storage/{name}").isdisjoint(wanted)
+    ]
+
+
+def on_host(call: Call) -> list[Row]:
+    return [row | {"active": 1, "enabled": 1} for row in definitions(call)]
+
+
+def resources(call: Call) -> list[Row]:
+    return [
+        row
+        | {"id": f"storage/{name}/{row['storage']}", "type": "storage", "node": name}
+        | {"plugintype": row["type"]}
+        | {"status": "available" if host.offline_since is None else "unknown"}
+        for row in definitions(call)
+        for name, host in call.region.hosts.items()
+    ]
+
+
+def content(call: Call) -> list[Row]:
+    rows = []
+    for volid, image in sorted(_images(call.region).items()):
+        storage, owner = volid.partition(":")[0], owner_of(volid)
+        if storage != call.storage or image.host not in ("", call.host):
+            continue
+        if call.params.get("vmid", str(owner)) != str(owner):
+            continue
+        with suppress(ProxmoxError):
+            require_volume(call.account, volid)
+            row = {"volid": volid, "vmid": owner, "content": "images", "format": "raw"}
+            rows.append(row | {"size": image.size, "ctime": int(image.created)})
+    return rows
