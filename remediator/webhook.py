@@ -16,7 +16,6 @@ from remediator.alerts import ALERT_NAME, parse_notifications
 from remediator.metrics import Metrics
 from remediator.state.store import LedgerStore
 
-_MAX_BYTES = 8 << 20
 _BODY_TIMEOUT = 10
 
 
@@ -61,11 +60,11 @@ class Webhook:
         if not self._is_authorized(request):
             return 401, "send the token of remediator.webhook_token_file as a bearer token"
         try:
-            body = await asyncio.wait_for(_read_body(request), _BODY_TIMEOUT)
+            body = await asyncio.wait_for(request.read(), _BODY_TIMEOUT)
+        except web.HTTPRequestEntityTooLarge:
+            return 413, "the body is over 8 MiB; set max_alerts on the Alertmanager receiver"
         except (OSError, web.RequestPayloadError, HttpProcessingError):
             return 400, f"the body was broken, or did not arrive within {_BODY_TIMEOUT}s"
-        if body is None:
-            return 413, "the body is over 8 MiB; set max_alerts on the Alertmanager receiver"
         return await asyncio.to_thread(self._accept, body)
 
     def _is_authorized(self, request: web.Request) -> bool:
@@ -102,15 +101,3 @@ class Webhook:
         if left_out := sum(kept.isdisjoint({(n, s), (n, s.whole_vm)}) for n, s in firing):
             return 503, f"the ledger is full: {left_out} of {len(firing)} alerts must come again"
         return (202, "stored") if firing else (200, "nothing to do")
-
-
-async def _read_body(request: web.Request) -> bytes | None:
-    """None if it is too large."""
-    if (request.content_length or 0) > _MAX_BYTES:
-        return None
-    body = bytearray()
-    async for chunk in request.content.iter_chunked(1 << 16):
-        body += chunk
-        if len(body) > _MAX_BYTES:
-            return None
-    return bytes(body)

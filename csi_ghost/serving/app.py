@@ -18,12 +18,15 @@ from csi_ghost.errors import SettingsError
 from csi_ghost.logs import FORMATS, LEVELS, configure_logs, log
 from csi_ghost.serving.listener import Listener
 from csi_ghost.serving.loop import Loop
-from csi_ghost.serving.middleware import Admission, compress
+from csi_ghost.serving.middleware import LARGEST_BODY, Admission, compress
 from csi_ghost.serving.tls import reload_certificate, server_context
 from csi_ghost.settings import Settings, WebSettings, load_settings
 
 _METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _CERTIFICATE_RELOAD = 60
+# aiohttp counts its keep-alive time from the connection's start, or the last reply, until the
+# next request's headers are complete.
+_HEADER_TIMEOUT = 10
 _READ_BUFFER = 16 << 10  # of a body that no handler has asked for yet
 
 
@@ -62,7 +65,9 @@ def build_app(service: Service) -> web.Application:
         return _verdict(service.why_unready(), "ready")
 
     admission = Admission(getattr(service, "count_turned_away", lambda: None))
-    app = web.Application(middlewares=[admission.middleware, compress])
+    app = web.Application(
+        middlewares=[admission.middleware, compress], client_max_size=LARGEST_BODY
+    )
     app.add_routes(
         [web.get("/metrics", metrics), web.get("/-/healthy", healthy), web.get("/-/ready", ready)]
     )
@@ -155,7 +160,13 @@ async def _serve(service: Service, address: tuple[str, int], settings: WebSettin
     tls = server_context(settings)
     app, listener = build_app(service), Listener()
     app.middlewares.insert(0, listener.middleware)
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=2, read_bufsize=_READ_BUFFER)
+    runner = web.AppRunner(
+        app,
+        access_log=None,
+        shutdown_timeout=2,
+        keepalive_timeout=_HEADER_TIMEOUT,
+        read_bufsize=_READ_BUFFER,
+    )
     await runner.setup()
     assert runner.server
     try:

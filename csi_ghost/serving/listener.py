@@ -1,6 +1,6 @@
 """Accepts a service's connections, so that clients who stall cannot use up its descriptors.
 
-aiohttp limits neither the number of connections nor the time for a request's headers.
+aiohttp limits the time for a request's headers, but not the number of connections.
 """
 
 import asyncio
@@ -17,8 +17,7 @@ from aiohttp.typedefs import Handler
 
 from csi_ghost.logs import Throttle, log
 
-_HEADER_TIMEOUT = 10
-_IDLE_TIMEOUT = 75
+_HANDSHAKE_TIMEOUT = 10
 _MOST_CONNECTIONS = 512
 _BACKLOG = 1024
 # asyncio reads all that the kernel holds, on every connection, before any request is turned away.
@@ -28,7 +27,7 @@ _RECEIVE_BUFFER = 32 << 10
 @dataclass
 class _Client:
     stream: socket.socket
-    deadline: float | None  # for its next request; None while one is being answered
+    is_idle: bool = True  # False while one of its requests is being answered
 
 
 class Listener:
@@ -37,11 +36,9 @@ class Listener:
         self._room = min(
             _MOST_CONNECTIONS, descriptors // 2 if descriptors > 0 else _MOST_CONNECTIONS
         )
-        self._clients: dict[int, _Client] = {}  # by descriptor, the longest wait first
+        self._clients: dict[int, _Client] = {}  # by descriptor, the longest idle first
         self._tasks: set[asyncio.Task[None]] = set()
         self._throttle = Throttle()
-        # Counted by the sweep, so that clients are not blamed while we are too busy to read.
-        self._seconds = 0
 
     async def start(
         self,
@@ -56,13 +53,12 @@ class Listener:
         async with await loop.create_server(
             serve, host or None, port, start_serving=False
         ) as bound:
-            doors = [door.dup() for door in bound.sockets]
-        for door in doors:
-            door.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _RECEIVE_BUFFER)
-            door.listen(_BACKLOG)
-            self._keep(asyncio.create_task(self._accept(door, serve, tls)))
-        self._keep(asyncio.create_task(self._sweep()))
-        return int(doors[0].getsockname()[1])
+            sockets = [listening.dup() for listening in bound.sockets]
+        for listening in sockets:
+            listening.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _RECEIVE_BUFFER)
+            listening.listen(_BACKLOG)
+            self._keep(asyncio.create_task(self._accept(listening, serve, tls)))
+        return int(sockets[0].getsockname()[1])
 
     def stop(self) -> None:
         for task in self._tasks:
@@ -74,57 +70,44 @@ class Listener:
         descriptor = stream.fileno() if stream else -1
         if (client := self._clients.get(descriptor)) is None:
             return await handler(request)
-        client.deadline = None
+        client.is_idle = False
         try:
             return await handler(request)
         finally:
-            client.deadline = self._seconds + _IDLE_TIMEOUT
+            client.is_idle = True
             if self._clients.get(descriptor) is client:
                 self._clients[descriptor] = self._clients.pop(descriptor)
 
     async def _accept(
-        self, door: socket.socket, serve: Callable[[], asyncio.Protocol], tls: ssl.SSLContext | None
+        self,
+        listening: socket.socket,
+        serve: Callable[[], asyncio.Protocol],
+        tls: ssl.SSLContext | None,
     ) -> None:
-        with door:
+        with listening:
             while True:
                 try:
-                    stream, _ = await asyncio.get_running_loop().sock_accept(door)
+                    stream, _ = await asyncio.get_running_loop().sock_accept(listening)
                 except OSError as error:
                     self._warn("cannot accept a connection", cause=error.strerror)
                     await asyncio.sleep(0.1)
                     continue
                 self._clients.pop(stream.fileno(), None)
                 self._make_room()
-                self._clients[stream.fileno()] = _Client(stream, self._seconds + _HEADER_TIMEOUT)
-                self._keep(asyncio.create_task(_welcome(stream, serve, tls)))
+                self._clients[stream.fileno()] = _Client(stream)
+                self._keep(asyncio.create_task(_hand_to_aiohttp(stream, serve, tls)))
                 await asyncio.sleep(0)
 
     def _make_room(self) -> None:
-        """The newcomer may be a health check, so whoever has kept us waiting longest goes."""
+        """The new client may be a health check, so close the connection that is idle longest."""
         if len(self._clients) >= self._room:
-            self._forget_closed()
+            self._clients = {key: c for key, c in self._clients.items() if c.stream.fileno() == key}
         if len(self._clients) >= self._room:
-            waiting = (key for key, client in self._clients.items() if client.deadline)
-            self._hang_up(next(waiting, next(iter(self._clients))))
+            idle = (key for key, client in self._clients.items() if client.is_idle)
+            oldest = self._clients.pop(next(idle, next(iter(self._clients))))
+            with suppress(OSError):  # Its transport sees the end of the stream, and closes it.
+                oldest.stream.shutdown(socket.SHUT_RDWR)
             self._warn("too many connections; closing those that have been idle longest")
-
-    async def _sweep(self) -> None:
-        while True:
-            await asyncio.sleep(1)
-            self._forget_closed()
-            now = self._seconds = self._seconds + 1
-            for key in [
-                key for key, c in self._clients.items() if c.deadline and c.deadline <= now
-            ]:
-                self._hang_up(key)
-
-    def _forget_closed(self) -> None:
-        self._clients = {key: c for key, c in self._clients.items() if c.stream.fileno() == key}
-
-    def _hang_up(self, descriptor: int) -> None:
-        """Its transport sees the end of the stream, and closes it."""
-        with suppress(OSError):
-            self._clients.pop(descriptor).stream.shutdown(socket.SHUT_RDWR)
 
     def _keep(self, task: asyncio.Task[None]) -> None:
         self._tasks.add(task)
@@ -135,8 +118,10 @@ class Listener:
             log.warning(event, **fields)
 
 
-async def _welcome(
+async def _hand_to_aiohttp(
     stream: socket.socket, serve: Callable[[], asyncio.Protocol], tls: ssl.SSLContext | None
 ) -> None:
-    with suppress(OSError):  # A failed handshake is the client's affair.
-        await asyncio.get_running_loop().connect_accepted_socket(serve, stream, ssl=tls)
+    with suppress(OSError):  # A client's failed TLS handshake is not worth a log line.
+        await asyncio.get_running_loop().connect_accepted_socket(
+            serve, stream, ssl=tls, ssl_handshake_timeout=_HANDSHAKE_TIMEOUT if tls else None
+        )

@@ -13,7 +13,7 @@ from csi_ghost.logs import Throttle, log
 
 # Bodies in memory at once. One of unknown length counts as the largest that a handler takes.
 _BUDGET = 16 << 20
-_LARGEST_BODY = 8 << 20
+LARGEST_BODY = 8 << 20
 _SMALLEST_BODY = 128 << 10
 _WORTH_COMPRESSING = 1024
 _GZIP = re.compile(r"\bgzip\b(?!\s*;\s*q=0(\.0*)?\s*(,|$))", re.IGNORECASE)
@@ -34,8 +34,8 @@ class Admission:
     async def middleware(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         cost = 0
         if request.method == "POST" and request.match_info.http_exception is None:
-            declared = _LARGEST_BODY if request.content_length is None else request.content_length
-            cost = min(max(declared, _SMALLEST_BODY), _LARGEST_BODY)
+            declared = LARGEST_BODY if request.content_length is None else request.content_length
+            cost = min(max(declared, _SMALLEST_BODY), LARGEST_BODY)
         with self._throttle.applied():
             if self._in_hand + cost > _BUDGET:
                 self._on_turned_away()
