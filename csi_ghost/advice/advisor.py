@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterable, Mapping
 from msgspec.structs import replace
 
 from csi_ghost.advice import attachments, disks, obstacles, slots
-from csi_ghost.advice.case import Case, Scene
+from csi_ghost.advice.case import MIGRATION_FAILS, Case, Scene
 from csi_ghost.advice.context import Context
 from csi_ghost.advice.steps import Advice, Step, look
 from csi_ghost.diagnosis.findings import Finding, Kind
 from csi_ghost.diagnosis.report import NodeVm, Report
+from csi_ghost.proxmox.vms import QemuView
 
 # These kinds are only found on a VM that was judged.
 _ON_A_VM: Mapping[Kind, Callable[[Case, NodeVm], Advice]] = {
@@ -72,6 +73,15 @@ class Advisor:
         finding = Finding(Kind.STUCK_ATTACHING, "", vm.vm.id, vm.node.name)
         advice = obstacles.obstacle(Case(finding, self._scene), vm, unplugs=unplugs)
         return advice and _minding_the_limit(advice, vm)
+
+    def warn_of_leaving(self, vm: NodeVm) -> list[Advice]:
+        """What could go wrong when the node is drained, or its VM is moved."""
+        warnings = []
+        if isinstance(vm.monitor, QemuView) and vm.monitor.leftover:
+            slots = " and ".join(map(str, sorted(vm.monitor.leftover)))
+            text = f"In {vm.vm.id}, {slots} has a controller and no disk, so {MIGRATION_FAILS}."
+            warnings.append(Advice(text))
+        return warnings
 
     def action_hint(self, advice: Advice) -> Step | None:
         """How an action of ours would help, unless that is among the steps already."""

@@ -17,6 +17,10 @@ from csi_ghost.proxmox.vms import Entry, VmConfig, VmId, VmStatus
 from csi_ghost.volumes import Slot
 
 DRIVER_PODS = "app.kubernetes.io/name=proxmox-csi-plugin"
+# The migration's target starts from the config, lacks the controller, and exits.
+MIGRATION_FAILS = (
+    "a live migration of this VM fails until the slot has a disk again or the VM is restarted cold"
+)
 
 
 class Scene(Struct, frozen=True):
@@ -245,7 +249,8 @@ class Machine(Struct, frozen=True):
         status = self.qm("status", "--verbose")
         return do(
             f"{self.on_host}, drop the leaked block node. The line does nothing if QEMU has a "
-            "disk in the slot by then:",
+            "disk in the slot by then. The slot's controller stays behind, so "
+            f"{MIGRATION_FAILS}:",
             *(
                 f"{status} | grep -w blockstat && ! {status} | grep -w {slot} && "
                 + shlex.join([*monitor, f"drive_del drive-{slot}"])

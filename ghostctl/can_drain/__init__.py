@@ -58,12 +58,13 @@ def _must_move(tenant: Tenant, node: str) -> bool:
 
 
 def _fixes(verdict: Verdict, node: str, advisor: Advisor) -> list[Advice]:
-    leaving = (vm for vm in verdict.report.vms if vm.node.name == node and verdict.outcomes)
+    leaving = [vm for vm in verdict.report.vms if vm.node.name == node]
     fixes = [
         Advice(f"Its disks cannot leave {node} yet. {fix.text}", fix.steps, fix.action)
         for vm in leaving
-        if (fix := advisor.advise_on_vm(vm, unplugs=True))
+        if verdict.outcomes and (fix := advisor.advise_on_vm(vm, unplugs=True))
     ]
+    fixes += (warning for vm in leaving for warning in advisor.warn_of_leaving(vm))
     if not verdict.fits:
         return fixes + [advice for _, advice in advisor.plan(verdict.findings)]
     if verdict.traps:

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from csi_ghost.advice import Advice, Advisor
 from csi_ghost.diagnosis.findings import Finding, Kind
-from csi_ghost.diagnosis.report import Report
+from csi_ghost.diagnosis.report import UNATTACHED, Report
 from csi_ghost.durations import format_duration
 from csi_ghost.errors import ApiError, Unknown, or_unknown
 from csi_ghost.kube.lists import read_all_pods
@@ -268,12 +268,12 @@ def _bears_on(finding: Finding, chain: Chain) -> bool:
 
 
 def _may_hide_a_storm(report: Report, read: set[str]) -> bool:
-    """Whether ghosts like these could, in the VMs not read, outnumber all the attachments."""
+    """Whether unattached disks, counting the VMs not read, could outnumber the attachments."""
     cluster = _cluster(report)
-    if report.is_storm or not report.ghosts:
+    seen = {finding.volume for finding in report.findings if finding.kind in UNATTACHED}
+    if report.is_storm or not seen:
         return False
     attached = sum(map(len, cluster.attachments.values()))
-    seen = {ghost.volume for ghost in report.ghosts}
     idle = len(cluster.volumes.keys() - seen) - attached
     bare = [
         name
