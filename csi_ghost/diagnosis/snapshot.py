@@ -16,7 +16,10 @@ class VmState(Struct, frozen=True):
     `read_at` is when the config was last read, on the clock of `Snapshot.taken_at`.
 
     `uuid` is None until the config has been read once. It outlives a failed read, so that a VM on
-    a dead host stays its node's VM, reported as down.
+    a dead host stays its node's VM, reported as down. `last_config` does too, so that it keeps its
+    disks.
+
+    `asked` names the fields that were asked for this snapshot. The others are from earlier reads.
     """
 
     vm: Vm
@@ -26,6 +29,8 @@ class VmState(Struct, frozen=True):
     monitor: QemuView | Unknown | None = None
     mounts: Mounts | Unknown | None = None
     read_at: float | None = None
+    last_config: VmConfig | None = None
+    asked: frozenset[str] = frozenset()
 
 
 class Snapshot(Struct, frozen=True):
@@ -33,3 +38,5 @@ class Snapshot(Struct, frozen=True):
     regions: Mapping[str, Unknown | None]
     vms: Mapping[VmId, VmState]
     cluster: Cluster | Unknown
+    # The VMs that a report on a few nodes leaves out of `vms`.
+    others: Mapping[VmId, VmState] = {}

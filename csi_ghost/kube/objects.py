@@ -29,6 +29,15 @@ class Volume(Struct, frozen=True, gc=False):
     handle: str
     claim: Claim | None
 
+    @property
+    def region(self) -> str:
+        return self.handle.partition("/")[0]
+
+    @property
+    def host(self) -> str:
+        """The Proxmox host that has the volume. It is empty for shared and replicated storage."""
+        return self.handle.partition("/")[2].partition("/")[0]
+
 
 def answers_to(name: str, volume: VolumeId, pvs: Sequence[Volume]) -> bool:
     """People name a volume as `storage:disk`, or by its disk, handle, PV or claim."""
@@ -117,6 +126,11 @@ class Cluster(Struct, frozen=True):
     def nodeless_attachments(self) -> list[Attachment]:
         gone = self.attachments.keys() - self.nodes.keys()
         return [va for node in gone for va in self.attachments[node]]
+
+    def attachments_of(self, volume: VolumeId) -> list[Attachment]:
+        return [
+            va for of_node in self.attachments.values() for va in of_node if va.volume == volume
+        ]
 
     def volumes_called(self, name: str) -> list[VolumeId]:
         return [volume for volume, pvs in self.volumes.items() if answers_to(name, volume, pvs)]

@@ -13,6 +13,8 @@ from csi_ghost.volumes import SLOTS, Drive, Slot
 
 T = TypeVar("T")
 
+_OTHER_BUS = re.compile(r"(?:virtio|sata|ide|efidisk|tpmstate)[0-9]+")
+
 
 class _Envelope(Struct, Generic[T]):
     data: T
@@ -36,6 +38,7 @@ class _Row(Struct, gc=False):
 class _Counters(Struct):
     wr_operations: int | None = None
     wr_bytes: int | None = None
+    idle_time_ns: float | None = None
 
     def __post_init__(self) -> None:
         if self.wr_operations is None and self.wr_bytes is None:
@@ -106,6 +109,12 @@ def decode_config(body: bytes, last: VmConfig | None = None) -> VmConfig:
     uuid = re.search(r"(?:^|,)uuid=([^,]+)", current.get("smbios1", ""))
     hotplug = current.get("hotplug", "1")
     order = re.search(r"(?:^|,)order=([^,]*)", current.get("boot", ""))
+    boot_order = tuple(re.findall(r"\w+", order[1])) if order else None
+    others = (
+        (key, Drive.parse(text).volume)
+        for key, text in (*current.items(), *pending.items())
+        if _OTHER_BUS.fullmatch(key)
+    )
     is_boot_going = any(row.key == "boot" and row.delete for row in rows)
     return VmConfig(
         digest=current["digest"],
@@ -114,14 +123,29 @@ def decode_config(body: bytes, last: VmConfig | None = None) -> VmConfig:
         uuid=uuid[1].lower() if uuid else "",
         lock=current.get("lock", ""),
         boot_slots=frozenset(SLOTS[word] for word in re.findall(r"\w+", boot) if word in SLOTS),
-        is_protected=any(view.get("protection", "0") != "0" for view in (current, pending)),
-        is_template=current.get("template", "0") != "0",
+        is_protected=any(_is_on(view.get("protection", "0")) for view in (current, pending)),
+        is_template=_is_on(current.get("template", "0")),
         hotplugs_disks=hotplug == "1" or "disk" in re.findall(r"\w+", hotplug),
-        boot_order=tuple(re.findall(r"\w+", order[1])) if order else None,
+        boot_order=boot_order,
         pending_boot="" if is_boot_going else pending.get("boot"),
         scsihw=intern(current.get("scsihw", "lsi")),
-        has_agent=not {"1", "enabled=1"}.isdisjoint(current.get("agent", "").split(",")),
+        has_agent=_has_agent(current.get("agent", "")),
+        other_disks=tuple(sorted({(key, volume) for key, volume in others if volume})),
+        absent_boot_devices=tuple(
+            key for key in boot_order or () if key not in current and key not in pending
+        ),
     )
+
+
+def _is_on(boolean: str) -> bool:
+    """Proxmox stores a boolean as it was typed. Each flag that we read is safer taken as on."""
+    return boolean.strip().lower() not in ("0", "off", "no", "false")
+
+
+def _has_agent(option: str) -> bool:
+    """`enabled` is the default key, so a bare value is that."""
+    values = (part.strip().removeprefix("enabled=") for part in option.split(","))
+    return any(_is_on(value) for value in values if value and "=" not in value)
 
 
 def _entry(slot: Slot, row: _Row) -> Entry:
@@ -143,7 +167,12 @@ def decode_status(body: bytes) -> VmStatus:
         for key, counters in reply.blockstat.items()
         if key in SLOTS
     }
-    return VmStatus(state, writes)
+    idle = {
+        SLOTS[key]: counters.idle_time_ns / 1e9
+        for key, counters in reply.blockstat.items()
+        if key in SLOTS and counters.idle_time_ns is not None
+    }
+    return VmStatus(state, writes, idle)
 
 
 def decode_mounts(body: bytes) -> Mounts:

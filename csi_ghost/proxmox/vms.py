@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 from msgspec import Struct
 
-from csi_ghost.volumes import Drive, Slot
+from csi_ghost.volumes import Drive, Slot, VolumeId
 
 # The guest's mount points, by the slot of their disk.
 Mounts: TypeAlias = Mapping[Slot, Sequence[str]]
@@ -50,12 +50,18 @@ class Entry(Struct, frozen=True, gc=False):
         """Our placeholder is what the driver sees here, current or pending."""
         return (self.replacement or self.drive).is_placeholder
 
+    @property
+    def is_leaving(self) -> bool:
+        """It is hidden by a pending removal, or covered by our placeholder. A start drops it."""
+        return self.pending_delete or self.is_quarantined
+
 
 class VmConfig(Struct, frozen=True):
     """The current and the pending config, from a single read.
 
     `boot_order` is the current `order=`, and None for the legacy form or no `boot` at all.
     `pending_boot` is the raw pending value, which is empty if the key's removal is pending.
+    `other_disks` are the keys and volumes of the other buses, such as `virtio1`, pending or not.
     """
 
     digest: str
@@ -71,13 +77,25 @@ class VmConfig(Struct, frozen=True):
     pending_boot: str | None = None
     scsihw: str = "lsi"
     has_agent: bool = False
+    other_disks: tuple[tuple[str, VolumeId], ...] = ()
+    absent_boot_devices: tuple[str, ...] = ()
+
+    @property
+    def volumes(self) -> set[VolumeId]:
+        """On every bus, current or pending."""
+        scsi = (drive.volume for entry in self.entries.values() for drive in entry.drives)
+        return {volume for volume in scsi if volume} | {volume for _, volume in self.other_disks}
 
 
 class VmStatus(Struct, frozen=True):
-    """`writes` has a counter for each slot that QEMU holds. It is None if QEMU did not answer."""
+    """`writes` has a counter for each slot that QEMU holds. It is None if QEMU did not answer.
+
+    `idle` has the seconds since each slot's last read or write, for those that had one.
+    """
 
     state: str
     writes: Mapping[Slot, int] | None
+    idle: Mapping[Slot, float] = {}
 
     @property
     def is_running(self) -> bool:

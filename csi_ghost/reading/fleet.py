@@ -37,6 +37,11 @@ class Fleet:
         pollers = [p for region, p in self.pollers.items() if not regions or region in regions]
         return list((self._pool.map if len(pollers) > 1 else map)(work, pollers))
 
+    def begin(self) -> None:
+        """Start a new report, for which no VM has been asked yet."""
+        for poller in self.pollers.values():
+            poller.memory.asked.clear()
+
     def read(self, visits: Collection[Visit], until: float = math.inf) -> bool:
         """Returns whether any answer is news."""
         regions = {visit.vm.region for visit in visits}
@@ -51,7 +56,11 @@ class Fleet:
         for memory in memories.values():
             for vm, state in memory.states.items():
                 at = memory.read_at.get(vm)
-                states[vm] = state if at is None else replace(state, read_at=booted_at + at)
+                states[vm] = replace(
+                    state,
+                    read_at=None if at is None else booted_at + at,
+                    asked=memory.asked.get(vm, frozenset()),
+                )
         return Snapshot(now, failures, states, cluster)
 
     def report(self, cluster: Cluster | Unknown) -> Report:

@@ -21,6 +21,8 @@ class Memory:
         self.known: dict[VmId, VmState] = {}
         # The uptime at which each VM's config last came.
         self.read_at: dict[VmId, float] = {}
+        # The fields asked of each VM since the current refresh, survey or look began.
+        self.asked: dict[VmId, frozenset[str]] = {}
         self._tried: dict[VmId, dict[str, float]] = {}
 
     @property
@@ -62,7 +64,8 @@ class Memory:
             if state.uuid not in (None, answer.uuid):
                 # Another VM has taken this id, so nothing that was known of it holds.
                 state, self._tried[vm] = VmState(state.vm, answer), {}
-            state, self.read_at[vm] = replace(state, uuid=answer.uuid), uptime
+            state, self.read_at[vm] = replace(state, uuid=answer.uuid, last_config=answer), uptime
         self.known[vm] = replace(state, **{signal.field: answer})
         self._tried[vm][signal.field] = uptime
+        self.asked[vm] = self.asked.get(vm, frozenset()) | {signal.field}
         return is_news

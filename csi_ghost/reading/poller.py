@@ -13,10 +13,10 @@ from csi_ghost.clock import Clock
 from csi_ghost.errors import Unknown, or_unknown
 from csi_ghost.proxmox.reader import ProxmoxReader
 from csi_ghost.proxmox.session import MAX_CONCURRENT_READS
-from csi_ghost.proxmox.vms import VmId
+from csi_ghost.proxmox.vms import VmConfig, VmId
 from csi_ghost.reading.memory import NEVER, Memory
 from csi_ghost.reading.rights import Rights
-from csi_ghost.reading.signals import SIGNALS, Signal
+from csi_ghost.reading.signals import CONFIG, SIGNALS, STATUS, Signal
 from csi_ghost.reading.silences import Silences
 
 
@@ -91,6 +91,23 @@ class Poller:
             news = [lane()]
         self._silences.probe(self._pool)
         return any(news)
+
+    def read_holders(self, but: Collection[VmId] = ()) -> None:
+        """Read what tells which disks each VM holds, unless it was asked for this report."""
+        memory = self.memory
+
+        def unasked(signal: Signal) -> list[VmId]:
+            others = (vm for vm in memory.states if vm not in but)
+            return [vm for vm in others if signal.field not in memory.asked.get(vm, ())]
+
+        self.read(Visit(vm, [CONFIG]) for vm in unasked(CONFIG))
+        # Only QEMU can tell whether the disk of a hidden or covered entry is still in the VM.
+        self.read(
+            Visit(vm, [STATUS])
+            for vm in unasked(STATUS)
+            if isinstance(config := memory.known[vm].config, VmConfig)
+            and any(entry.is_leaving for entry in config.entries.values())
+        )
 
     def close(self) -> None:
         self._pool.shutdown(wait=False, cancel_futures=True)

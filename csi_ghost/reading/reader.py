@@ -70,10 +70,17 @@ class Reader:
     def proxmox(self, region: str) -> ProxmoxReader:
         return self._fleet.pollers[region].proxmox
 
-    def refresh(self, *, with_statuses: bool = True, deadline: float = READ_DEADLINE) -> Report:
+    def refresh(
+        self,
+        *,
+        with_statuses: bool = True,
+        deadline: float = READ_DEADLINE,
+        whole_region: bool = False,
+    ) -> Report:
         """Read every node's config, and the other signals that are due. The first call reads all.
 
-        A signal that takes turns gets no more than about `deadline` seconds.
+        A signal that takes turns gets no more than about `deadline` seconds. `whole_region` reads
+        the configs of the VMs that are no nodes too, whether or not they are due.
         """
         fleet, confirmer = self._fleet, self._confirmer
         signals = SIGNALS if with_statuses else (CONFIG, OTHER_VMS)
@@ -98,7 +105,10 @@ class Reader:
             return [visit for visit in visits if visit.signals]
 
         self.source.head_start()
+        fleet.begin()
         fleet.in_each(read)
+        if whole_region:
+            fleet.in_each(Poller.read_holders)
         cluster = self._cached()
         report = fleet.report(cluster)
         if fleet.read(the_rest(self._search.candidates(report), [CONFIG])):
@@ -129,6 +139,7 @@ class Reader:
         Its findings are suspicions. Only the start of a storm is confirmed.
         """
         fleet = self._fleet
+        fleet.begin()
         fleet.in_each(Poller.relist)
         now = self._clock.uptime()
 
@@ -158,25 +169,39 @@ class Reader:
         nodes = self._fleet.nodes.keys()
         return {vm for s in self._schedules.values() for vm in s.untried(nodes, since)}
 
-    def look(self, vms: Set[VmId], *, consistent: bool = True) -> Report:
-        """Read every signal of these VMs afresh, and then Kubernetes. The rest is as last read."""
+    def look(
+        self, vms: Set[VmId], *, consistent: bool = True, whole_region: bool = False
+    ) -> Report:
+        """Read every signal of these VMs afresh, and then Kubernetes. The rest is as last read.
+
+        `whole_region` first reads the config of every other VM in their regions.
+        """
 
         def read(poller: Poller) -> None:
             poller.relist()
+            if whole_region:
+                poller.read_holders(but=vms)
             poller.read(Visit(vm, OF_NODES) for vm in vms)
 
+        self._fleet.begin()
         self._fleet.in_each(read, {vm.region for vm in vms})
         self.cluster_read_at = self._clock.uptime()
         return self._fleet.report(self._consistent() if consistent else self._cached())
 
-    def examine(self, nodes: Collection[str]) -> Report:
-        """A confirmed report on these nodes alone, for the price of their VMs and one list each."""
+    def examine(self, nodes: Collection[str], *, whole_region: bool = False) -> Report:
+        """A confirmed report on these nodes alone, for the price of their VMs and one list each.
+
+        `whole_region` also reads the config of every other VM in their regions.
+        """
         fleet = self._fleet
+        fleet.begin()
         fleet.in_each(Poller.relist)
         named = or_unknown(read_nodes, self.kube, nodes)
         if isinstance(named, Unknown):
             return _of_nodes(fleet.report(named), nodes)
         asked = likely_vms(named.values(), fleet.snapshot(Unknown("")), self._settings)
+        if whole_region:
+            fleet.in_each(lambda poller: poller.read_holders(but=asked), {v.region for v in asked})
         fleet.read([Visit(vm, OF_NODES) for vm in asked])
         cluster = self._consistent()
         report = fleet.report(cluster)
@@ -231,4 +256,6 @@ def _of_nodes(report: Report, nodes: Collection[str]) -> Report:
     theirs = {*(vm.vm.id for vm in vms), *(vm.id for vm in blind)}
     states = {vm: state for vm, state in report.snapshot.vms.items() if vm in theirs}
     findings = [finding for finding in report.findings if finding.node in nodes]
-    return Report(replace(report.snapshot, vms=states), vms, blind, findings)
+    known = {**report.snapshot.others, **report.snapshot.vms}
+    others = {vm: state for vm, state in known.items() if vm not in theirs}
+    return Report(replace(report.snapshot, vms=states, others=others), vms, blind, findings)

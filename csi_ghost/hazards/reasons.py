@@ -1,0 +1,40 @@
+"""Why an action is held. The values are public: they are metric labels and JSON."""
+
+from enum import StrEnum, auto
+
+
+class Reason(StrEnum):
+    UNKNOWN = auto()
+    STORM = auto()
+    PAUSED = auto()
+    IGNORED = auto()
+    UNVERIFIED_VM = auto()
+    NOT_FROM_DRIVER = auto()
+    POD_WANTS_VOLUME = auto()
+    SLOT_CLAIMED = auto()
+    GUEST_MOUNTED = auto()
+    GUEST_WRITING = auto()
+    CONFIG_OUT_OF_STEP = auto()
+    QEMU_UNRESPONSIVE = auto()
+    SLOT_DAMAGED = auto()
+    NODE_NOT_READY = auto()
+    VM_LOCKED = auto()
+    VM_PROTECTED = auto()
+    VM_STOPPED = auto()
+    HOTPLUG_DISABLED = auto()
+    BACKOFF = auto()
+    UNCONFIRMED = auto()
+    BUDGET = auto()
+    DRY_RUN = auto()
+    # No detach is held for these.
+    NOT_PERMITTED = auto()
+    POD_RUNNING = auto()
+    SLOT_IN_USE = auto()
+    HELD_ELSEWHERE = auto()
+    NO_FREE_SLOT = auto()
+    ALREADY_TRIED = auto()
+    BOOT_ORDER = auto()
+    UNSUPPORTED = auto()
+    TOO_MANY_NODES = auto()
+    NO_PV = auto()
+    UNSUPPORTED_DRIVER = auto()
