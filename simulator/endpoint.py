@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from email.utils import formatdate
+from functools import lru_cache
 from urllib.parse import parse_qsl, unquote
 
 from simulator.hooks import Hooks
@@ -131,7 +132,7 @@ class Endpoint(Hooks):
                 self.bytes_sent += len(data)
             connection.stream.sendall(data)
 
-        send(reply.encode(closing=closing, date=formatdate(int(self._site.clock()), usegmt=True)))
+        send(reply.encode(closing=closing, date=_date(int(self._site.clock()))))
         if reply.stream and reply.delivery == "whole":
             for chunk in reply.stream:
                 send(b"%x\r\n%s\r\n" % (len(chunk), chunk))
@@ -193,6 +194,11 @@ class Endpoint(Hooks):
         if reply.delay and self._site.real_delays and not _wait(request, reply.delay):
             return DROPPED
         return reply
+
+
+@lru_cache(maxsize=1)
+def _date(second: int) -> str:
+    return formatdate(second, usegmt=True)
 
 
 def _wait(request: Request, seconds: float, still: Callable[[], bool] = lambda: True) -> bool:

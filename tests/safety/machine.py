@@ -29,6 +29,7 @@ from tests.safety.chaos import NODES, Setup, Work, sequence, simpler
 from tests.safety.cluster import Cluster
 from tests.safety.evidence import Process, ViolationError
 from tests.safety.saboteur import Turn
+from tests.safety.shortcuts import shortcuts
 
 _PAUSE = 16
 _EVERY_NODE = [Scope(k8s_node=node) for node in NODES]
@@ -247,7 +248,7 @@ class Rig:
 
 @contextmanager
 def open_rig():
-    with Simulator() as sim, tempfile.TemporaryDirectory() as directory:
+    with Simulator() as sim, tempfile.TemporaryDirectory() as directory, shortcuts(sim.ca_pem):
         yield Rig(sim, Path(directory))
 
 
