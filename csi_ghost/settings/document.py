@@ -42,7 +42,7 @@ def _decode(data: bytes, name: str) -> str:
         raise SettingsError(f"{name}: is not UTF-8 text", fix="save it as UTF-8") from None
 
 
-class _Loader(yaml.SafeLoader):
+class TabLoader(yaml.SafeLoader):
     """YAML forbids tabs only as the indentation of a block. PyYAML forbids them between tokens."""
 
     def scan_to_next_token(self) -> None:
@@ -51,7 +51,8 @@ class _Loader(yaml.SafeLoader):
             blanks = 0
             while self.peek(blanks) in " \t":
                 blanks += 1
-            if not blanks or not (self.flow_level or self.peek(blanks) in "\0\r\n#{"):
+            may_indent = self.allow_simple_key and not self.flow_level
+            if not blanks or (may_indent and self.peek(blanks) not in "\0\r\n#{"):
                 return
             self.forward(blanks)
 
@@ -65,7 +66,7 @@ def _compose(text: str, name: str) -> yaml.Node | None:
     # PyYAML's messages quote the offending text, which may be a secret. Only its position is used.
     try:
         roots: list[yaml.Node] = [
-            root for root in yaml.compose_all(text, _Loader) if root.tag != _NULL
+            root for root in yaml.compose_all(text, TabLoader) if root.tag != _NULL
         ]
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark

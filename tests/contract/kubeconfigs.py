@@ -167,6 +167,32 @@ class KubeconfigContract:
     def test_the_first_file_s_current_context_wins(self, desk, reach):
         assert reach(desk.write("prod"), desk.write("staging")) == ("prod", bearer("prod"))
 
+    @pytest.mark.parametrize(
+        "retype",
+        [
+            lambda text: text + "---\n",
+            lambda text: text + "---\ncurrent-context: other\n",
+            lambda text: json.dumps(yaml.safe_load(text), indent="\t"),
+            lambda text: text.replace("current-context: ", "current-context:\t"),
+        ],
+        ids=["trailing dashes", "second document", "JSON with tabs", "tab after a colon"],
+    )
+    def test_a_file_may_be_typed_in_other_ways(self, desk, reach, retype):
+        file = desk.write()
+        file.write_text(retype(file.read_text()))
+        assert reach(file) == ("prod", bearer("prod"))
+
+    @pytest.mark.parametrize("name", ["2026-01-01", "2026-01-01T10:00:00Z", "12:30", "="])
+    def test_a_name_that_looks_like_a_date_or_a_time_needs_no_quotes(self, desk, reach, name):
+        file = desk.write(entry="NAME")
+        file.write_text(file.read_text().replace("NAME", name))
+        assert reach(file, context=name) == ("prod", bearer("prod"))
+
+    @pytest.mark.parametrize("newline", ["\n", "\r\n"])
+    def test_base64_may_be_wrapped(self, desk, reach, newline):
+        wrapped = base64.encodebytes(AUTHORITY.cert_pem.bytes()).decode().replace("\n", newline)
+        assert reach(desk.write(cluster={"certificate-authority-data": wrapped}))[0] == "prod"
+
     def test_the_first_file_with_a_name_wins(self, desk, reach):
         first = desk.write("prod", entry="default", current=False)
         assert reach(first, desk.write("staging", entry="default")) == ("prod", bearer("prod"))

@@ -1,6 +1,6 @@
 """Picks the cluster and the user out of kubeconfig files, by kubectl's rules.
 
-The official client's loader has other rules, and passes in silence over what it does not know.
+The official client's loader has other rules, and silently ignores keys that it does not know.
 """
 
 import os
@@ -13,6 +13,7 @@ import yaml
 from msgspec import Struct, field
 
 from csi_ghost.errors import SettingsError
+from csi_ghost.settings.document import TabLoader
 from csi_ghost.text import one_line
 
 
@@ -101,9 +102,20 @@ def find_target(
     )
 
 
+class _Loader(TabLoader):
+    """Leaves as text what only PyYAML takes for something else: `2026-01-01`, `12:30` and `=`."""
+
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        kind = node.tag.rpartition(":")[2]
+        if kind in ("timestamp", "value") or (kind in ("int", "float") and ":" in node.value):
+            return node.value
+        return super().construct_object(node, deep)
+
+
 def _read(path: Path) -> _File:
     try:
-        return msgspec.convert(yaml.safe_load(path.read_bytes()) or {}, _File)
+        # kubectl reads the first document and ignores the rest.
+        return msgspec.convert(next(yaml.load_all(path.read_bytes(), _Loader), None) or {}, _File)
     except OSError as error:
         cause = str(error.strerror)
     except msgspec.ValidationError as error:
@@ -137,13 +149,19 @@ def _entry(files: Mapping[Path, _File], what: str, name: str, shape: type[_K]) -
             raise refusal(f"the {what} {one_line(name)} appears twice", "keep one")
         if found:
             try:
-                keys = {key: value for key, value in found[0].items() if value is not None}
+                keys = {k: _unwrapped(k, v) for k, v in found[0].items() if v is not None}
                 return msgspec.convert(keys, shape), path.absolute().parent
             except msgspec.ValidationError as error:
                 problem = f"the {what} {one_line(name)} is not valid ({error})"
                 raise refusal(problem, f"correct it in {one_line(str(path))}") from None
     fix = f"name one of {one_line(', '.join(known))}" if known else "check KUBECONFIG"
     raise refusal(f"there is no {what} called {one_line(name) or 'anything'}", fix)
+
+
+def _unwrapped(key: str, value: object) -> object:
+    """Base64 may be wrapped over several lines."""
+    is_base64 = key.endswith("-data")
+    return "".join(value.splitlines()) if is_base64 and isinstance(value, str) else value
 
 
 def _anchor(entry: _Keys, home: Path, keys: Sequence[str]) -> None:
