@@ -1,7 +1,9 @@
 """Trusting Proxmox, and logging in to it."""
 
+import gzip
 import ssl
 import threading
+import tracemalloc
 from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -15,7 +17,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from csi_ghost.errors import ApiError, SettingsError
-from csi_ghost.proxmox.session import Session
+from csi_ghost.proxmox.session import LARGEST_REPLY, Session
 from csi_ghost.proxmox.vms import Vm, VmId
 from csi_ghost.proxmox.writer import Proxmox
 from csi_ghost.reading import Reader
@@ -178,3 +180,33 @@ def test_a_write_whose_connection_was_refused_is_known_not_to_have_been_sent(lab
         with pytest.raises(ApiError) as refusal:
             proxmox.update(Vm(VmId("r1", 201), "pve1", ""), "a", delete="scsi1")
     assert not refusal.value.was_sent
+
+
+@pytest.mark.parametrize("way", ["declared", "chunked", "compressed"])
+def test_a_reply_past_the_limit_is_refused_before_it_is_all_in_memory(lab, cluster, way):
+    piece, pieces = b" " * (1 << 20), 4 * LARGEST_REPLY >> 20
+    if way == "declared":
+        reply = Reply(body=piece * ((LARGEST_REPLY >> 20) + 1))
+    elif way == "chunked":
+        reply = Reply(stream=(piece for _ in range(pieces)))
+    else:
+        reply = Reply(
+            body=gzip.compress(piece * pieces, 1), headers=(("Content-Encoding", "gzip"),)
+        )
+    lab.sim.answer(reply, path="/cluster/resources", once=True)
+    with closing(Proxmox(cluster)) as proxmox:
+        tracemalloc.start()
+        try:
+            with pytest.raises(ApiError, match="over 32 MiB"):
+                proxmox.vms()
+            assert tracemalloc.get_traced_memory()[1] < 2.5 * LARGEST_REPLY
+        finally:
+            tracemalloc.stop()
+        assert len(proxmox.vms()) == 3
+
+
+def test_the_listing_of_a_very_large_site_is_read(lab, cluster):
+    row = {"type": "qemu", "node": "pve1", "tags": "x" * 500}
+    rows = [row | {"vmid": vmid} for vmid in range(100, 50_100)]
+    lab.sim.answer(Reply.of({"data": rows}), path="/cluster/resources")
+    assert len(vmids(cluster)) == 50_000

@@ -28,6 +28,8 @@ from csi_ghost.text import one_line
 MAX_CONCURRENT_READS = 3
 # Proxmox gives up forwarding after 30 s. Waiting longer lets us hear that.
 WRITE_TIMEOUT = 40
+# Room for a listing of 50,000 VMs, or of 150,000 volumes.
+LARGEST_REPLY = 32 << 20
 _TICKET_LIFE = 3600
 _OWN_STATUSES = (400, 403, 500, 501)
 _REFUSED = re.compile(r"Permission check failed \((/[^,]*), ([\w.]+)")
@@ -101,30 +103,49 @@ class Session:
             headers["Content-Type"] = "application/x-www-form-urlencoded"
         limits = urllib3.Timeout(connect=self._cluster.timeout, read=timeout)
         target = "/" + url.split("/", 3)[3]
-        try:
-            response = retrying_reads(
-                "GET" if _is_read(method, url, form) else method,
-                lambda: self._pool.urlopen(
-                    method, target, body=body, headers=headers, timeout=limits, redirect=False
-                ),
+
+        def exchange() -> tuple[urllib3.BaseHTTPResponse, bytes]:
+            response = self._pool.urlopen(
+                method, target, body, headers, redirect=False, timeout=limits, preload_content=False
             )
+            return response, self._content(response)
+
+        try:
+            is_read = _is_read(method, url, form)
+            response, content = retrying_reads("GET" if is_read else method, exchange)
         except urllib3.exceptions.HTTPError as error:
             problem, fix = _describe(error, timeout)
             raise ApiError(
                 f"{self._endpoint}: {problem}", fix=fix, was_sent=was_sent(error)
             ) from None
         if response.status != 200:
-            raise self._refusal(method, response)
-        return Reply(response.status, response.data)
+            raise self._refusal(method, response, content)
+        return Reply(response.status, content)
 
-    def _refusal(self, method: str, response: urllib3.BaseHTTPResponse) -> ApiError:
+    def _content(self, response: urllib3.BaseHTTPResponse) -> bytes:
+        """Stops reading at the limit, which counts the bytes after any decompression."""
+        content = bytearray()
+        if (response.length_remaining or 0) <= LARGEST_REPLY:
+            for chunk in response.stream(1 << 16):
+                content += chunk
+                if len(content) > LARGEST_REPLY:
+                    break
+            else:
+                return bytes(content)
+        response.close()
+        raise ApiError(
+            f"{self._endpoint}: its reply is over {LARGEST_REPLY >> 20} MiB, so it was not read",
+            fix="check that `url` names Proxmox's API, and what any proxy on the way answers",
+        )
+
+    def _refusal(self, method: str, response: urllib3.BaseHTTPResponse, content: bytes) -> ApiError:
         status, reason = response.status, response.reason or ""
         if status == 401:
             self._ticket = None
             is_token = isinstance(self._cluster.login, TokenLogin)
             keys = "token_id and token_secret" if is_token else "username and password"
             return ApiError("Proxmox refused the login (401)", status, fix=f"check {keys}")
-        words = decode_refusal(response.data, reason) if status in _OWN_STATUSES else None
+        words = decode_refusal(content, reason) if status in _OWN_STATUSES else None
         if status == 596 and "certificate verify failed" in reason:
             return ApiError(
                 "the Proxmox hosts distrust each other's certificates, so the call was not passed "
