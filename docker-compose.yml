@@ -24,6 +24,9 @@ x-on-the-simulator: &on-the-simulator
   environment:
     # In place of --config.file, so that `docker compose exec ... ghostctl` needs no flags.
     CSI_GHOST_CONFIG: /var/lib/simulator/config.yaml:/etc/csi-ghost/simulated.yaml
+    # exporter.page_access. A browser comes through Docker's network, so it is no loopback client.
+    # The ports are published on 127.0.0.1 alone. real-clusters.yml inherits this.
+    CSI_GHOST_PAGE_ACCESS: anyone
 
 services:
   simulator:

@@ -1,4 +1,4 @@
-"""Serves the status page and its two files, from memory: a viewer costs the clusters nothing."""
+"""Serves the status page and its two files, from memory. A view reads neither cluster."""
 
 import asyncio
 from importlib.resources import files
@@ -10,6 +10,7 @@ from csi_ghost.errors import Unknown, or_unknown
 from csi_ghost.kube.reader import KubeReader
 from csi_ghost.ledger.reading import read_records
 from csi_ghost.ledger.records import Records
+from csi_ghost.serving.pages import is_loopback, may_view
 from csi_ghost.settings import Settings
 from exporter.cards import Search
 from exporter.page import View, render_page
@@ -24,6 +25,14 @@ _HEADERS = {
     "Referrer-Policy": "no-referrer",
     "Cache-Control": "no-store",
 }
+_HOW_TO_REACH = """\
+The status page names pods and claims, so it answers only clients on its own machine. Run
+
+  kubectl -n NAMESPACE port-forward service/csi-ghost-exporter 19621
+
+and open localhost:19621. To show it to everyone who can reach this port, with no login, set
+`exporter.page_access: anyone`, or in the Helm chart exporter.settings.page_access=anyone.
+"""
 
 
 class Site:
@@ -53,6 +62,8 @@ class Site:
         return [web.get("/", self._page), web.get("/static/{name}", self._file)]
 
     async def _page(self, request: web.Request) -> web.Response:
+        if not may_view(request, self._settings):
+            return web.Response(status=403, text=_HOW_TO_REACH, headers=_HEADERS)
         async with self._drawing:
             refreshed_at = self._refresher.refreshed_at
             page = await asyncio.to_thread(
@@ -63,7 +74,7 @@ class Site:
                 self._records,
                 self._settings,
                 self._search,
-                is_local=request.remote in ("127.0.0.1", "::1"),
+                is_local=is_loopback(request),
             )
         return _reply(page, "text/html")
 

@@ -10,6 +10,7 @@ from csi_ghost.clock import Clock, SystemClock
 from csi_ghost.logs import log
 from csi_ghost.serving import app
 from csi_ghost.serving.loop import Loop
+from csi_ghost.serving.pages import may_view
 from csi_ghost.settings import Settings
 from csi_ghost.text import printable
 from remediator.actions.catalogue import alerts_of
@@ -39,6 +40,7 @@ _LANDING = """<!doctype html>
 class Remediator:
     def __init__(self, settings: Settings, clock: Clock) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
+        self._settings = settings
         self._observer = Observer(settings, clock, watch=True)
         self._metrics = Metrics(settings.remediator)
         self.worker = Worker(settings, self._observer, self._metrics, clock)
@@ -72,10 +74,12 @@ class Remediator:
         self.loop.stop(_PATIENCE)
         self._observer.close()
 
-    async def _landing(self, _: web.Request) -> web.Response:
+    async def _landing(self, request: web.Request) -> web.Response:
         mode = self.worker.mode()
         notes = "".join(f"<p>{escape(printable(note))}</p>\n" for note in mode.notes)
         summary = escape(printable(mode.summary))
+        if not may_view(request, self._settings):
+            summary, notes = mode.state, "<p>Use <code>kubectl port-forward</code> for details.</p>"
         page = _LANDING.format(version=__version__, mode=summary, notes=notes)
         return web.Response(text=page, content_type="text/html")
 

@@ -15,6 +15,7 @@ VARIABLES = {
         "insecure": "PVE_INSECURE",
     },
     "kubernetes": {"namespace": "CSI_GHOST_NAMESPACE"},
+    "exporter": {"page_access": "CSI_GHOST_PAGE_ACCESS"},
     "remediator": {
         "dry_run": "DRY_RUN",
         "max_detaches": "MAX_DETACH",

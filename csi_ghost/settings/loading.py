@@ -75,7 +75,11 @@ SECTION_KEYS: Mapping[str, Readers] = {
         "timeout": Value.period,
         "context": Value.text,
     },
-    "exporter": {"refresh_interval": Value.period, "skip_regions": Value.names},
+    "exporter": {
+        "refresh_interval": Value.period,
+        "skip_regions": Value.names,
+        "page_access": lambda value: value.choice(("loopback", "anyone")),
+    },
     "remediator": {
         "dry_run": Value.flag,
         "actions": _actions,

@@ -68,6 +68,7 @@ class KubernetesSettings:
 class ExporterSettings:
     refresh_interval: float = 15
     skip_regions: frozenset[str] = frozenset()
+    page_access: str = "loopback"
 
 
 @dataclass(frozen=True)

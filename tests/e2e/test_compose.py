@@ -128,6 +128,8 @@ def on_loopback(flag):
 def test_ports_are_on_loopback_and_images_are_pinned(files):
     services = compose(*files, CSI_GHOST_SITE="/site")["services"].values()
     assert {port["host_ip"] for one in services for port in one.get("ports", [])} == {"127.0.0.1"}
+    ours = [one for one in services if one["command"] and one["command"][0] == EXPORTER]
+    assert [one["environment"]["CSI_GHOST_PAGE_ACCESS"] for one in ours] == ["anyone"]
     images = [one["image"] for one in services if "build" not in one]
     assert [bool(re.search(r":v?\d+\.\d+\.\d+$", image)) for image in images] == [True] * 3
 

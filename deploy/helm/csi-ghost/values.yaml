@@ -33,7 +33,8 @@ exporter:
   existingSecret: ""
   # Each replica reads Proxmox for itself.
   replicas: 1
-  # The `exporter` section of the settings, such as refresh_interval.
+  # The `exporter` section of the settings, such as refresh_interval. The status page answers
+  # only `kubectl port-forward`. For an Ingress with a login of its own, set page_access: anyone.
   settings: {}
   tls:
     # Serve HTTPS from this Secret's tls.crt and tls.key. The certificate must name
