@@ -20,9 +20,9 @@ from csi_ghost.diagnosis.report import Report
 from csi_ghost.diagnosis.slotmap import Use, slot_maps
 from csi_ghost.durations import format_duration
 from csi_ghost.errors import Unknown
-from csi_ghost.ledger.journal import Act, Exposure, Held
-from csi_ghost.ledger.ledger import Disk
-from csi_ghost.ledger.records import Records
+from csi_ghost.ledger.entries import Attempt, Disk, Exposure, Held
+from csi_ghost.ledger.ledger import Ledger
+from csi_ghost.ledger.mode import mode_of
 from csi_ghost.settings import Settings
 from csi_ghost.text import counted, printable
 from exporter.cards import Card, Item, Search, cards_of
@@ -32,7 +32,7 @@ _LONGEST_QUERY = 300
 # Data is old once it has missed three refreshes by this much.
 _GRACE = 10
 
-R = TypeVar("R", Act, Held, Exposure)
+R = TypeVar("R", Attempt, Held, Exposure)
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("exporter"),
@@ -69,7 +69,7 @@ def render_page(
     report: Report,
     age: float | None,
     view: View | None = None,
-    records: Records | Unknown | None = None,
+    ledger: Ledger | Unknown | None = None,
     settings: Settings | None = None,
     search: Search | None = None,
     *,
@@ -78,7 +78,7 @@ def render_page(
     """`age` is the time since the report was made. A local viewer can open the exporter's files."""
     view, settings, search = view or View(), settings or Settings(), search or Search()
     now = report.snapshot.taken_at + (age or 0)
-    known = records if isinstance(records, Records) else Records()
+    known = ledger if isinstance(ledger, Ledger) else Ledger()
     cards = cards_of(report)
     query = view.q
     hits = search.find(report, query) if query else {card.key: set() for card in cards}
@@ -94,11 +94,11 @@ def render_page(
     life = 3 * settings.exporter.refresh_interval + _GRACE
     namespace = settings.kubernetes.namespace
     flags = () if namespace == Settings().kubernetes.namespace else ("-n", namespace)
-    context = Context(records=known, flags=flags, rules=settings.remediator)
+    context = Context(ledger=known, flags=flags, rules=settings.remediator)
     if is_local and settings.kubernetes.kubeconfig:
         context = Context.of(settings, known)
     advisor = Advisor(report, context)
-    holds, history = known.holds(), known.history()[::-1]
+    holds, history = known.holds, known.history()[::-1]
 
     def in_view(rows: Sequence[R]) -> Sequence[R]:
         return [row for row in rows if _is_found(row.disk, hits, query)] if query else rows
@@ -125,10 +125,10 @@ def render_page(
         hint=advisor.action_hint,
         ghostctl=context.ghostctl,
         kubectl=context.kubectl,
-        records=records,
-        mode=records.mode(now) if isinstance(records, Records) else None,
+        ledger=ledger,
+        mode=mode_of(ledger, now) if isinstance(ledger, Ledger) else None,
         namespace=namespace,
-        exposed=known.journal.exposed(now),
+        exposed=known.exposed(now),
         holds=in_view(holds),
         history=in_view(history),
         holds_of=lambda card, item: _about(holds, card, item),

@@ -8,8 +8,8 @@ from aiohttp import web
 from csi_ghost.clock import Clock
 from csi_ghost.errors import Unknown, or_unknown
 from csi_ghost.kube.reader import KubeReader
-from csi_ghost.ledger.reading import read_records
-from csi_ghost.ledger.records import Records
+from csi_ghost.ledger.format import read_ledger
+from csi_ghost.ledger.ledger import Ledger
 from csi_ghost.serving.pages import is_loopback, may_view
 from csi_ghost.settings import Settings
 from exporter.cards import Search
@@ -43,7 +43,7 @@ class Site:
         self._refresher = refresher
         self._kube = kube
         self._clock = clock
-        self._records: Records | Unknown | None = Unknown("the ledger has not been read yet")
+        self._ledger: Ledger | Unknown | None = Unknown("the ledger has not been read yet")
         self._refused_until = 0.0
         self._search = Search()
         # One at a time, so that viewers cannot multiply the memory or starve the refresh.
@@ -54,8 +54,8 @@ class Site:
         self._search = Search()
         # The right to read them is optional, and a refusal should not fill the audit log.
         if self._clock.uptime() >= self._refused_until:
-            records = self._records = or_unknown(read_records, self._kube)
-            if isinstance(records, Unknown) and records.status == 403:
+            ledger = self._ledger = or_unknown(read_ledger, self._kube)
+            if isinstance(ledger, Unknown) and ledger.status == 403:
                 self._refused_until = self._clock.uptime() + _RETRY_A_REFUSAL_AFTER
 
     def routes(self) -> list[web.RouteDef]:
@@ -71,7 +71,7 @@ class Site:
                 self._refresher.latest().report,
                 self._clock.now() - refreshed_at if refreshed_at else None,
                 View.of(request.query),
-                self._records,
+                self._ledger,
                 self._settings,
                 self._search,
                 is_local=is_loopback(request),

@@ -14,7 +14,7 @@ from csi_ghost.durations import format_duration
 from csi_ghost.errors import SettingsError, Unknown, or_unknown
 from csi_ghost.kube.clock import TOLERATED_SKEW
 from csi_ghost.kube.reader import KubeReader
-from csi_ghost.ledger.reading import read_records
+from csi_ghost.ledger.format import read_ledger
 from csi_ghost.permissions import (
     AUDIT,
     DETACH,
@@ -160,10 +160,10 @@ def check_kubernetes(kube: KubeReader, for_remediator: Level | None) -> Iterator
         yield Check(Level.OK, f"{kube.server} grants every permission to {job}")
     yield _check_clock(kube.clock.skew)
     if for_remediator and is_whole:
-        records = or_unknown(read_records, kube)
-        if isinstance(records, Unknown):
-            yield Check.of(Level.FAIL, records)
-        elif records is None:
+        ledger = or_unknown(read_ledger, kube)
+        if isinstance(ledger, Unknown):
+            yield Check.of(Level.FAIL, ledger)
+        elif ledger is None:
             yield Check(Level.WARN, no_ledger(kube.namespace))
         else:
             yield Check(Level.OK, f"the ledger in namespace {kube.namespace} is readable")

@@ -8,13 +8,13 @@ from csi_ghost.errors import Unknown
 from csi_ghost.kube.lists import read_cluster
 from csi_ghost.kube.objects import Cluster, answers_to
 from csi_ghost.kube.reader import KubeReader
-from csi_ghost.ledger.journal import Act, Ending
+from csi_ghost.ledger.entries import Attempt, Outcome
 from csi_ghost.settings import Settings
 from csi_ghost.text import counted
 from csi_ghost.volumes import VolumeId
 from ghostctl.exits import Exit
 from ghostctl.lookup import resolve_node, unknown_volume, vms_called
-from ghostctl.records import act_as_json, cannot_read, records_or_warn, show_act
+from ghostctl.records import attempt_as_json, cannot_read, ledger_or_warn, show_attempt
 from ghostctl.terminal import Terminal, warn
 
 
@@ -28,44 +28,46 @@ def run(
 ) -> Exit:
     terminal = Terminal()
     with closing(KubeReader(settings.kubernetes)) as kube:
-        records = records_or_warn(kube)
-        if isinstance(records, Unknown):
+        ledger = ledger_or_warn(kube)
+        if isinstance(ledger, Unknown):
             if as_json:
-                terminal.json({"complete": False, "unread": [records.cause]})
+                terminal.json({"complete": False, "unread": [ledger.cause]})
             else:
-                terminal.paragraph(cannot_read(records), style="bold yellow")
+                terminal.paragraph(cannot_read(ledger), style="bold yellow")
             return Exit.UNREADABLE
-        acts = _narrowed(records.history(), settings, kube, nodes, volumes)
+        acts = _narrowed(ledger.history(), settings, kube, nodes, volumes)
         now = kube.clock.now()
     acts = [act for act in acts if since is None or now - act.started_at <= since]
     if as_json:
-        terminal.json({"complete": True, "unread": [], "attempts": list(map(act_as_json, acts))})
+        terminal.json(
+            {"complete": True, "unread": [], "attempts": list(map(attempt_as_json, acts))}
+        )
     else:
         for act in acts:
-            show_act(terminal, act, settings)
-        rehearsed = sum(act.outcome is Ending.DRY_RUN for act in acts)
+            show_attempt(terminal, act, settings)
+        rehearsed = sum(act.outcome is Outcome.DRY_RUN for act in acts)
         tally = f"{counted(len(acts) - rehearsed, 'attempt')}, and {rehearsed} in a dry run."
         terminal.heading(tally if acts else "Nothing is on record.")
     return Exit.OK
 
 
 def _narrowed(
-    acts: Sequence[Act],
+    acts: Sequence[Attempt],
     settings: Settings,
     kube: KubeReader,
     nodes: Sequence[str],
     volumes: Sequence[str],
-) -> list[Act]:
+) -> list[Attempt]:
     """By the names on record, which outlive a node or a claim, and by today's."""
     cluster = Cluster({}, {}, {}, ())
     if volumes:
         with ThreadPoolExecutor() as pool:
             cluster = read_cluster(kube, pool)
 
-    def is_on(act: Act, node: str) -> bool:
+    def is_on(act: Attempt, node: str) -> bool:
         return node == act.disk.k8s_node or bool(vms_called(node, [act.disk.vm]))
 
-    def is_about(act: Act, name: str) -> bool:
+    def is_about(act: Attempt, name: str) -> bool:
         disk, volume = act.disk, VolumeId.parse(act.disk.volume)
         is_its_claim = bool(disk.claim) and name == f"{disk.claim_namespace}/{disk.claim}"
         return is_its_claim or bool(

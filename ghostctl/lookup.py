@@ -15,8 +15,8 @@ from csi_ghost.errors import ApiError, SettingsError, Unknown, or_unknown
 from csi_ghost.kube.lists import read_nodes
 from csi_ghost.kube.objects import Cluster
 from csi_ghost.kube.reader import KubeReader
+from csi_ghost.ledger.format import read_ledger
 from csi_ghost.ledger.ledger import Ledger
-from csi_ghost.ledger.reading import read_records
 from csi_ghost.permissions import LEDGER_NAME
 from csi_ghost.proxmox.vms import VmId
 from csi_ghost.reading import Reader
@@ -119,8 +119,8 @@ def narrowed(report: Report, node: str) -> Report:
 def advisor_for(report: Report, settings: Settings, kube: KubeReader) -> Advisor:
     """The ledger keeps advice from repeating what has failed. Without it, advice is still safe."""
     is_moving = any(not va.is_settled for vm in report.vms for va in vm.attachments)
-    records = or_unknown(read_records, kube) if report.findings or is_moving else None
-    return Advisor(report, Context.of(settings, None if isinstance(records, Unknown) else records))
+    ledger = or_unknown(read_ledger, kube) if report.findings or is_moving else None
+    return Advisor(report, Context.of(settings, None if isinstance(ledger, Unknown) else ledger))
 
 
 def no_ledger(namespace: str) -> str:
@@ -131,10 +131,10 @@ def no_ledger(namespace: str) -> str:
 
 
 def read_ledger_or_warn(kube: KubeReader) -> Ledger:
-    records = read_records(kube)
-    if records is None:
+    ledger = read_ledger(kube)
+    if ledger is None:
         warn(no_ledger(kube.namespace))
-    return records.ledger if records else Ledger()
+    return ledger or Ledger()
 
 
 def unknown_volume(name: str) -> str:

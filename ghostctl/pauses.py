@@ -10,13 +10,14 @@ from functools import reduce
 from csi_ghost.errors import SettingsError, Unknown, or_unknown
 from csi_ghost.kube.lists import read_cluster
 from csi_ghost.kube.writer import Kube
-from csi_ghost.ledger.ledger import MAX_PAUSES, Ledger, Pause
+from csi_ghost.ledger.entries import Pause
+from csi_ghost.ledger.ledger import MAX_PAUSES, Ledger
 from csi_ghost.ledger.scope import Scope
 from csi_ghost.settings import Settings
 from ghostctl.exits import Exit
 from ghostctl.flags import is_vm_id
 from ghostctl.lookup import read_ledger_or_warn, resolve_node, unknown_node, unknown_volume
-from ghostctl.records import describe_pause as describe_pause
+from ghostctl.records import describe_pause
 from ghostctl.terminal import Terminal, warn
 from remediator.state.store import LedgerStore
 
@@ -48,10 +49,10 @@ def pause(
                 raise SettingsError(f"there can be {MAX_PAUSES} pauses at most; resume some first")
             return ledger
 
-        ledger = LedgerStore(kube).update(add)
+        ledger = LedgerStore(kube).change(add)
     for new in pauses:
         Terminal().paragraph(f"Paused, in namespace {kube.namespace}: {describe_pause(new, now)}")
-    if any(attempt.outcome is None for attempt in ledger.attempts):
+    if ledger.under_way():
         warn("an attempt had already begun and may finish; see `ghostctl status`")
     return Exit.OK
 
@@ -66,7 +67,7 @@ def resume(settings: Settings, node: Names, volume: Names, every: bool) -> Exit:
         now = kube.clock.now()
         scopes = {*_scopes(nodes, stored), *_scopes(nodes, volumes)}
         if ended := [p for p in ledger.active_pauses(now) if every or p.scope in scopes]:
-            ledger = LedgerStore(kube).update(lambda current: current.without_pauses(ended))
+            ledger = LedgerStore(kube).change(lambda current: current.without_pauses(ended))
     for gone in ended:
         terminal.paragraph(f"Ended the pause of {gone.scope}, by {gone.by}: {gone.reason}")
     for scope in _scopes(nodes, stored):

@@ -4,7 +4,7 @@ from http.client import HTTPException
 
 from prometheus_client import CollectorRegistry, Gauge, push_to_gateway
 
-from csi_ghost.ledger.ledger import Outcome
+from csi_ghost.ledger.entries import Outcome
 from csi_ghost.text import one_line
 from ghostctl.terminal import warn
 from remediator.reconcile import Reconciliation

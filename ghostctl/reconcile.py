@@ -17,7 +17,9 @@ from csi_ghost.durations import format_duration
 from csi_ghost.errors import SettingsError, Unknown, or_unknown
 from csi_ghost.kube.lists import read_fences
 from csi_ghost.kube.objects import Cluster
-from csi_ghost.ledger.records import DETACH, Mode, Records
+from csi_ghost.ledger.entries import DETACH
+from csi_ghost.ledger.ledger import Ledger
+from csi_ghost.ledger.mode import Mode, mode_of
 from csi_ghost.ledger.scope import Scope
 from csi_ghost.proxmox.vms import VmId
 from csi_ghost.settings import Settings
@@ -31,7 +33,7 @@ from ghostctl.terminal import Terminal, warn
 from remediator.case import Policy
 from remediator.engine import Engine
 from remediator.observer import Observer
-from remediator.reconcile import reconcile_actions
+from remediator.reconcile import reconcile
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -61,15 +63,15 @@ def run(
             engine.lookout.survey.begin()
             before = observer.examine([node]) if node else observer.refresh()
             _check_node(before, node)
-            results = reconcile_actions(engine, actions, scope, clock, on_wait, stop.is_set)
-        records = or_unknown(engine.store.records)
+            results = reconcile(engine, actions, scope, clock, on_wait, stop.is_set)
+        ledger = or_unknown(engine.store.read)
         before = _without_lifted_fences(before, observer)
-        run = summarise(results, before, records, scope, settings, engine.clock.now(), is_live)
+        run = summarise(results, before, ledger, scope, settings, engine.clock.now(), is_live)
         fixes = {e.disk.vm: _as_it_is_now(observer, e.disk.vm) for e in run.exposed}
 
     _check_names(run, before)
-    if isinstance(records, Records) and "limit" in actions:
-        _check_limit_stays(records.mode(engine.clock.now()))
+    if isinstance(ledger, Ledger) and "limit" in actions:
+        _check_limit_stays(mode_of(ledger, engine.clock.now()))
     if as_json:
         Terminal().json(run_json(run, fixes))
     else:

@@ -9,28 +9,27 @@ from csi_ghost.clock import rfc3339
 from csi_ghost.durations import format_duration
 from csi_ghost.errors import Unknown, or_unknown
 from csi_ghost.kube.reader import KubeReader
-from csi_ghost.ledger.journal import Act, Ending
-from csi_ghost.ledger.ledger import Disk, Pause
-from csi_ghost.ledger.reading import read_records
-from csi_ghost.ledger.records import DETACH, Records
+from csi_ghost.ledger.entries import DETACH, Attempt, Disk, Outcome, Pause
+from csi_ghost.ledger.format import read_ledger
+from csi_ghost.ledger.ledger import Ledger
 from csi_ghost.settings import Settings
 from ghostctl.lookup import no_ledger
 from ghostctl.terminal import Terminal, warn
 
 _STYLES = {
-    Ending.DETACHED: "green",
-    Ending.DONE: "green",
-    Ending.FAILED: "red",
-    Ending.UNKNOWN: "red",
-    Ending.DRY_RUN: "cyan",
+    Outcome.DETACHED: "green",
+    Outcome.DONE: "green",
+    Outcome.FAILED: "red",
+    Outcome.UNKNOWN: "red",
+    Outcome.DRY_RUN: "cyan",
 }
 
 
-def records_or_warn(kube: KubeReader) -> Records | Unknown:
-    records = or_unknown(read_records, kube)
-    if records is None:
+def ledger_or_warn(kube: KubeReader) -> Ledger | Unknown:
+    ledger = or_unknown(read_ledger, kube)
+    if ledger is None:
         warn(no_ledger(kube.namespace))
-    return records or Records()
+    return ledger or Ledger()
 
 
 def cannot_read(failure: Unknown) -> str:
@@ -47,7 +46,7 @@ def place(disk: Disk) -> str:
     return ", ".join(part for part in (disk.k8s_node, str(disk.vm), disk.slot) if part)
 
 
-def show_act(terminal: Terminal, act: Act, settings: Settings) -> None:
+def show_attempt(terminal: Terminal, act: Attempt, settings: Settings) -> None:
     disk = act.disk
     outcome = act.outcome or "under way"
     style = _STYLES.get(act.outcome, "yellow") if act.outcome else "yellow"
@@ -65,13 +64,13 @@ def show_act(terminal: Terminal, act: Act, settings: Settings) -> None:
         terminal.line("    ", ("undo: ", "cyan"), _undo(act, settings.flags))
 
 
-def act_as_json(act: Act) -> dict[str, object]:
+def attempt_as_json(act: Attempt) -> dict[str, object]:
     disk = act.disk
     return {
         "id": act.id,
         "action": act.action,
         "outcome": act.outcome,
-        "dry_run": act.outcome is Ending.DRY_RUN,
+        "dry_run": act.outcome is Outcome.DRY_RUN,
         "started_at": act.started_at,
         "by": act.by,
         "why": act.why,
@@ -81,11 +80,11 @@ def act_as_json(act: Act) -> dict[str, object]:
     }
 
 
-def _can_be_undone(act: Act) -> bool:
-    return act.action == DETACH and act.outcome not in (Ending.REJECTED, Ending.DRY_RUN)
+def _can_be_undone(act: Attempt) -> bool:
+    return act.action == DETACH and act.outcome not in (Outcome.REJECTED, Outcome.DRY_RUN)
 
 
-def _undo(act: Act, flags: Sequence[str]) -> str:
+def _undo(act: Attempt, flags: Sequence[str]) -> str:
     return shlex.join(["ghostctl", "undo", act.id, "--apply", *flags])
 
 

@@ -12,9 +12,8 @@ from csi_ghost.advice import Context
 from csi_ghost.diagnosis.findings import Finding, Kind
 from csi_ghost.diagnosis.report import NodeVm, Report
 from csi_ghost.errors import Unknown
-from csi_ghost.ledger.journal import Act, Ending, Exposure
-from csi_ghost.ledger.ledger import Attempt, Disk, Outcome
-from csi_ghost.ledger.records import DETACH, Records, as_act
+from csi_ghost.ledger.entries import DETACH, Attempt, Disk, Exposure, Outcome
+from csi_ghost.ledger.ledger import Ledger
 from csi_ghost.ledger.scope import Scope
 from csi_ghost.proxmox.vms import VmId
 from csi_ghost.settings import Settings
@@ -36,7 +35,7 @@ _UNDER_WAY = "under_way"
 class Row(Struct, frozen=True):
     action: str
     disk: Disk
-    result: Attempt | Act | Hold
+    result: Attempt | Hold
 
     @property
     def word(self) -> str:
@@ -45,7 +44,7 @@ class Row(Struct, frozen=True):
 
     @property
     def detail(self) -> str:
-        if isinstance(self.result, Act) and self.result.outcome is None:
+        if isinstance(self.result, Attempt) and self.result.outcome is None:
             return f"it has reached `{self.result.step}`; run this again to finish it"
         return self.result.detail
 
@@ -64,14 +63,14 @@ class Run(Struct, frozen=True):
 
     @property
     def went_wrong(self) -> bool:
-        attempts = (as_act(row.result) for row in self.rows if not isinstance(row.result, Hold))
-        return any(act.outcome in (None, Ending.FAILED, Ending.UNKNOWN) for act in attempts)
+        attempts = (row.result for row in self.rows if not isinstance(row.result, Hold))
+        return any(act.outcome in (None, Outcome.FAILED, Outcome.UNKNOWN) for act in attempts)
 
 
 def summarise(
     results: Mapping[str, Reconciliation],
     before: Report,
-    records: Records | Unknown,
+    ledger: Ledger | Unknown,
     scope: Scope,
     settings: Settings,
     now: float,
@@ -89,7 +88,7 @@ def summarise(
         and (finding.vm, str(finding.slot)) not in (cured if _outlasts(finding) else taken_up)
         and not (finding.kind is Kind.NO_FREE_SLOTS and finding.vm in freed)
     ]
-    exposures = records.journal.exposed(now) if isinstance(records, Records) else []
+    exposures = ledger.exposed(now) if isinstance(ledger, Ledger) else []
     exposed = [e for e in exposures if scope.k8s_node in (None, e.disk.k8s_node)]
     unread = list(dict.fromkeys(cause for its in results.values() for cause in its.unread))
     return Run(list(results), scope, is_live, rows, left, exposed, unread, Context.of(settings))
@@ -154,13 +153,17 @@ def run_json(run: Run, vms: Mapping[VmId, NodeVm | None]) -> dict[str, object]:
 
 
 def _outlasts(finding: Finding) -> bool:
-    """A row that holds its slot does not tell of it."""
+    """Still list these findings when their slot's action was held."""
     return finding.kind in (Kind.DAMAGED_SLOT, Kind.DUPLICATE_SLOT)
 
 
 def _undo(run: Run, row: Row) -> str | None:
     attempt = row.result
-    if isinstance(attempt, Attempt) and attempt.outcome in (Outcome.DETACHED, Outcome.UNKNOWN):
+    if (
+        not isinstance(attempt, Hold)
+        and attempt.action == DETACH
+        and attempt.outcome in (Outcome.DETACHED, Outcome.UNKNOWN)
+    ):
         return run.context.ghostctl("undo", attempt.id, "--apply")
     return None
 

@@ -8,7 +8,7 @@ from csi_ghost.clock import SystemClock
 from csi_ghost.errors import Unknown
 from csi_ghost.kube.lists import read_nodes
 from csi_ghost.kube.reader import KubeReader
-from csi_ghost.ledger.records import Records
+from csi_ghost.ledger.ledger import Ledger
 from csi_ghost.reading import Reader
 from csi_ghost.settings import Settings
 
@@ -41,13 +41,13 @@ def read_limits(kube: KubeReader) -> list[Limit]:
     ]
 
 
-def read_placeholders(settings: Settings, records: Records | Unknown) -> Placeholders | None:
+def read_placeholders(settings: Settings, ledger: Ledger | Unknown) -> Placeholders | None:
     """None, with no call to Proxmox, where nothing suggests that `quarantine` was ever in use."""
     actions = set(settings.remediator.actions)
-    if isinstance(records, Records):
-        presence = records.journal.presence
+    if isinstance(ledger, Ledger):
+        presence = ledger.presence
         actions.update(presence.actions if presence else ())
-        actions.update(act.action for act in records.journal.acts)
+        actions.update(act.action for act in ledger.attempts)
     if _QUARANTINE not in actions:
         return None
     if not settings.clusters:

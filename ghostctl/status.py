@@ -12,18 +12,19 @@ from csi_ghost.errors import Unknown, or_unknown
 from csi_ghost.kube.lists import read_fences
 from csi_ghost.kube.objects import Fence
 from csi_ghost.kube.reader import KubeReader
-from csi_ghost.ledger.journal import Held
-from csi_ghost.ledger.records import DETACH, Records
+from csi_ghost.ledger.entries import DETACH, Held
+from csi_ghost.ledger.ledger import Ledger
+from csi_ghost.ledger.mode import mode_of
 from csi_ghost.settings import Settings
 from csi_ghost.text import counted
 from ghostctl.exits import Exit
 from ghostctl.records import (
-    act_as_json,
+    attempt_as_json,
     cannot_read,
     describe_pause,
+    ledger_or_warn,
     place,
-    records_or_warn,
-    show_act,
+    show_attempt,
 )
 from ghostctl.standing import Limit, Placeholders, read_limits, read_placeholders
 from ghostctl.terminal import Terminal
@@ -42,70 +43,62 @@ def run(settings: Settings, *, as_json: bool) -> Exit:
     with closing(KubeReader(settings.kubernetes)) as kube:
         # Fences first: they block pods, so they must show even if the ledger is corrupt.
         fences = read_fences(kube)
-        records = records_or_warn(kube)
+        ledger = ledger_or_warn(kube)
         limits = or_unknown(read_limits, kube)
         now = kube.clock.now()
     terminal = Terminal()
     if as_json:
-        document = _records_as_json(records, settings, now)
-        placeholders = read_placeholders(settings, records)
+        document = _ledger_as_json(ledger, settings, now)
+        placeholders = read_placeholders(settings, ledger)
         terminal.json(document | _standing_as_json(fences, limits, placeholders))
     else:
         terminal.line(("Namespace: ", "bold"), settings.kubernetes.namespace)
-        if isinstance(records, Unknown):
-            terminal.paragraph(cannot_read(records), style="bold red")
+        if isinstance(ledger, Unknown):
+            terminal.paragraph(cannot_read(ledger), style="bold red")
         else:
-            _show_records(terminal, records, settings, now)
+            _show_ledger(terminal, ledger, settings, now)
         _section(terminal, "Fences", (_fence(fence, now) for fence in fences))
         _show_limits(terminal, limits)
-        if isinstance(records, Records):
-            _show_attempts(terminal, records, settings)
+        if isinstance(ledger, Ledger):
+            _show_attempts(terminal, ledger, settings)
         # Last, since it alone may have to wait for Proxmox.
-        _show_placeholders(terminal, read_placeholders(settings, records))
-    return Exit.UNREADABLE if isinstance(records, Unknown) else Exit.OK
+        _show_placeholders(terminal, read_placeholders(settings, ledger))
+    return Exit.UNREADABLE if isinstance(ledger, Unknown) else Exit.OK
 
 
-def _budgets(records: Records, settings: Settings, now: float) -> _Budgets:
+def _budgets(ledger: Ledger, settings: Settings, now: float) -> _Budgets:
     """By the running remediator's rules, which need not be those of whoever asks."""
-    mode = records.mode(now)
+    mode = mode_of(ledger, now)
     rules = mode.presence if mode.presence and mode.state != "absent" else settings.remediator
-    used = (act.action for act in records.attempts() if act.counts_at(now, rules.window))
+    used = (act.action for act in ledger.attempts if act.counts_at(now, rules.window))
     left = {
-        action: records.budget_left(action, rules.max_detaches, rules.window, now)
+        action: ledger.budget_left(action, rules.max_detaches, rules.window, now)
         for action in (DETACH, *rules.actions, *used)
     }
     return _Budgets(rules.max_detaches, rules.window, left)
 
 
-def _records_as_json(
-    records: Records | Unknown, settings: Settings, now: float
-) -> dict[str, object]:
-    if isinstance(records, Unknown):
-        return {"complete": False, "unread": [records.cause]}
-    ledger, mode, budgets = records.ledger, records.mode(now), _budgets(records, settings, now)
+def _ledger_as_json(ledger: Ledger | Unknown, settings: Settings, now: float) -> dict[str, object]:
+    if isinstance(ledger, Unknown):
+        return {"complete": False, "unread": [ledger.cause]}
+    mode, budgets = mode_of(ledger, now), _budgets(ledger, settings, now)
     presence = msgspec.to_builtins(mode.presence) or {}
-    detaches = {a.id: msgspec.to_builtins(a) | {"undo": a.undo} for a in ledger.attempts}
     document = {
         "complete": True,
         "remediator": {"state": mode.state, "summary": mode.summary, **presence},
         "budget_remaining": budgets.left[DETACH],
         "budgets": budgets.left,
         "storm_seen_at": ledger.storm_seen_at,
-        "requests": [
-            {"alert": alert, **msgspec.to_builtins(request)}
-            for alert, requests in records.requests(now).items()
-            for request in requests
-        ],
-        "holds": records.holds(),
+        "requests": ledger.open_requests(now),
+        "holds": ledger.holds,
         "backoffs": ledger.active_backoffs(now),
         "pauses": ledger.active_pauses(now),
-        "exposed": records.journal.exposed(now),
+        "exposed": ledger.exposed(now),
         "attempts": [
-            act_as_json(act)
+            attempt_as_json(act)
             | {"drive": act.drive, "counts_until": act.counts_until}
             | {"lands_by": act.lands_by}
-            | detaches.get(act.id, {})
-            for act in records.attempts()
+            for act in ledger.attempts
         ],
     }
     return dict(msgspec.to_builtins(document))
@@ -131,8 +124,8 @@ def _standing_as_json(
     }
 
 
-def _show_records(terminal: Terminal, records: Records, settings: Settings, now: float) -> None:
-    ledger, mode, budgets = records.ledger, records.mode(now), _budgets(records, settings, now)
+def _show_ledger(terminal: Terminal, ledger: Ledger, settings: Settings, now: float) -> None:
+    mode, budgets = mode_of(ledger, now), _budgets(ledger, settings, now)
     terminal.line(("Remediator: ", "bold"), (mode.summary, _MODE_STYLES.get(mode.state, "red")))
     if presence := mode.presence:
         actions, age = ", ".join(presence.actions) or "none", now - presence.seen_at
@@ -150,24 +143,23 @@ def _show_records(terminal: Terminal, records: Records, settings: Settings, now:
         )
     if (calm_in := ledger.storm_left(now)) and mode.state != "storm":
         terminal.line((f"Storm: all work is held for {format_duration(calm_in)} more", "bold red"))
-    _show_exposed(terminal, records, Context.of(settings), now)
+    _show_exposed(terminal, ledger, Context.of(settings), now)
     requests = (
-        f"{request.scope}; {alert} alerted {format_duration(now - request.alerted_at)} ago"
-        for alert, requests in records.requests(now).items()
-        for request in requests
+        f"{request.scope}; {request.alert} alerted {format_duration(now - request.alerted_at)} ago"
+        for request in ledger.open_requests(now)
     )
     backoffs = (
         f"{b.vm}: {format_duration(b.until - now)} more, after {counted(b.failures, 'failure')}"
         for b in ledger.active_backoffs(now)
     )
     _section(terminal, "Requests", requests)
-    _section(terminal, "Holds of those requests", (_hold(held, now) for held in records.holds()))
+    _section(terminal, "Holds of those requests", (_hold(held, now) for held in ledger.holds))
     _section(terminal, "Back-offs", backoffs)
     _section(terminal, "Pauses", (describe_pause(p, now) for p in ledger.active_pauses(now)))
 
 
-def _show_exposed(terminal: Terminal, records: Records, context: Context, now: float) -> None:
-    if exposed := records.journal.exposed(now):
+def _show_exposed(terminal: Terminal, ledger: Ledger, context: Context, now: float) -> None:
+    if exposed := ledger.exposed(now):
         terminal.heading(f"Exposed slots ({len(exposed)})", "bold red")
     for exposure in exposed:
         disk = exposure.disk
@@ -205,12 +197,12 @@ def _show_placeholders(terminal: Terminal, placeholders: Placeholders | None) ->
         terminal.paragraph(f"Not read: {cause}", 4, "yellow")
 
 
-def _show_attempts(terminal: Terminal, records: Records, settings: Settings) -> None:
-    attempts = records.attempts()
+def _show_attempts(terminal: Terminal, ledger: Ledger, settings: Settings) -> None:
+    attempts = ledger.attempts
     terminal.heading("Recent attempts" if attempts else "Recent attempts: none")
     for act in reversed(attempts[-_ATTEMPTS_SHOWN:]):
-        show_act(terminal, act, settings)
-    if more := len(records.history()) - len(attempts[-_ATTEMPTS_SHOWN:]):
+        show_attempt(terminal, act, settings)
+    if more := len(ledger.history()) - len(attempts[-_ATTEMPTS_SHOWN:]):
         terminal.paragraph(f"`ghostctl history` has {more} more, dry runs included.", 2, "dim")
 
 

@@ -6,7 +6,8 @@ from csi_ghost.advice import Context
 from csi_ghost.clock import SystemClock
 from csi_ghost.diagnosis.report import NodeVm, Report
 from csi_ghost.errors import ApiError, SettingsError, Unknown
-from csi_ghost.ledger.ledger import Attempt, Ledger, Outcome, Pause
+from csi_ghost.ledger.entries import DETACH, Attempt, Outcome, Pause
+from csi_ghost.ledger.ledger import Ledger
 from csi_ghost.ledger.scope import Scope
 from csi_ghost.settings import Settings
 from ghostctl.exits import Exit
@@ -37,7 +38,7 @@ def run(settings: Settings, attempt_id: str, apply: bool) -> Exit:
             pause = Pause(
                 Scope(volume=disk.volume), f"undo of {attempt.id}", who(), clock.now(), None
             )
-            store.update(lambda ledger: _paused(ledger, pause))
+            store.change(lambda ledger: _paused(ledger, pause))
             terminal.paragraph(
                 "The volume is paused, so that it is not detached again. To end that:"
             )
@@ -63,7 +64,7 @@ def run(settings: Settings, attempt_id: str, apply: bool) -> Exit:
 
 
 def _find(ledger: Ledger, typed: str, where: str) -> Attempt:
-    attempts = {a.id: a for a in ledger.attempts if a.outcome is not Outcome.REJECTED}
+    attempts = {a.id: a for a in ledger.attempts_of(DETACH) if a.outcome is not Outcome.REJECTED}
     if len(matches := [a for known, a in attempts.items() if known.startswith(typed)]) == 1:
         return matches[0]
     close = [a.id for a in matches] or difflib.get_close_matches(typed, attempts, n=1)

@@ -1,60 +1,71 @@
 """The one shape of an action. The engine knows nothing else of any of them.
 
 An action turns what a look shows of a VM into subjects. Each subject has a plan: the guards that
-may hold it, and the steps to take once none does.
+may hold it, and the write to make once none does. Only `turn.py` sends a write.
 """
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
 
 from msgspec import Struct
 
 from csi_ghost.diagnosis.findings import Finding, Kind
 from csi_ghost.diagnosis.report import NodeVm, Report
 from csi_ghost.kube.objects import Claim, Cluster
-from csi_ghost.ledger.journal import Act
-from csi_ghost.ledger.ledger import Attempt, Disk
-from csi_ghost.ledger.records import Records
+from csi_ghost.ledger.entries import Attempt, Disk, Exposure
+from csi_ghost.ledger.ledger import Ledger
 from csi_ghost.ledger.scope import Scope
-from remediator.case import Case, Matter, Policy
-from remediator.guards import Hold
+from remediator.case import Case, Hold, Policy
+from remediator.guards import Guard
 from remediator.needs import Need
+from remediator.tools import Tools
 
-if TYPE_CHECKING:
-    from remediator.turn import Tools, Turn
-    from remediator.watching.look import Look
 
-C = TypeVar("C", Case, Matter)
-# None if there turned out to be nothing to do.
-Result: TypeAlias = Attempt | Act | Hold | None
+class Write(Struct, frozen=True):
+    """One step, ready to be sent. `send` returns the attempt as it stands afterwards.
+
+    The attempt, a `companion` of another action and an `exposure` are recorded before that.
+    """
+
+    attempt: Attempt
+    send: Callable[[], Attempt | Hold]
+    companion: Attempt | None = None
+    exposure: Exposure | None = None
+    # Asked after a failure, for a fenced write: may the unplug yet go on in QEMU or the guest?
+    may_go_on: Callable[[], bool] = lambda: False
 
 
 @dataclass(frozen=True, eq=False)
-class Plan(Generic[C]):
-    """With `needs_qemu`, a look counts towards the wait only if QEMU was there to witness it."""
+class Plan:
+    """`prepare` gets the confirmed case, and the attempt that it would begin if it has none.
 
-    guards: Sequence[Callable[[C], str | None]]
-    steps: Callable[["Turn", C], Result]
-    case: Callable[[Matter], C]
+    It returns the write, or an attempt that ends with no write, or None if nothing is left to do.
+    """
+
+    guards: Sequence[Guard]
+    prepare: Callable[[Tools, Case, Attempt], Write | Attempt | None]
+    # A look counts towards the wait only if QEMU answered it.
     needs_qemu: bool = False
+    # Kubernetes is kept from attaching the volume to the node during the turn.
+    is_fenced: bool = False
 
 
 class Subject(Struct, frozen=True):
     """One thing that an action would do. `aim` completes "it would be ...".
 
-    `act` is its attempt, if one is under way. What `is_unasked` needs no request: it finishes or
-    takes back something of ours.
+    `attempt` is set if one is under way. What `is_unasked` needs no request: it finishes or takes
+    back something of ours. `least_wait` lengthens `confirm_after`.
     """
 
     disk: Disk
-    plan: Plan[Any]
+    plan: Plan
     aim: str
     why: str
     finding: Finding | None = None
-    act: Act | None = None
+    attempt: Attempt | None = None
     is_unasked: bool = False
     needs: Sequence[Need] = ()
+    least_wait: float = 0
 
 
 class Scene(Struct, frozen=True):
@@ -63,16 +74,17 @@ class Scene(Struct, frozen=True):
     vm: NodeVm
     findings: Sequence[Finding]
     cluster: Cluster
-    records: Records
+    ledger: Ledger
     policy: Policy
     now: float
 
     def of_kind(self, *kinds: Kind) -> list[Finding]:
         return [finding for finding in self.findings if finding.kind in kinds]
 
-    def under_way(self, action: str) -> list[Act]:
-        acts = self.records.journal.acts_of(action)
-        return [act for act in acts if act.outcome is None and act.disk.vm == self.vm.vm.id]
+    def under_way(self, action: str) -> list[Attempt]:
+        return [
+            a for a in self.ledger.under_way() if (a.action, a.disk.vm) == (action, self.vm.vm.id)
+        ]
 
     def disk(self, finding: Finding | None = None) -> Disk:
         """With no finding, the whole VM."""
@@ -92,23 +104,10 @@ class Scene(Struct, frozen=True):
 
 @dataclass(frozen=True)
 class Action:
-    """`standing` are the VMs that need a look with no request, for what we have left there.
-
-    `tidy` runs after every look, whether or not the action is listed.
-    """
+    """`standing` are the VMs that need a look with no request, for what we have left there."""
 
     name: str
     alerts: frozenset[str]
     subjects: Callable[[Scene], Iterable[Subject]]
-    standing: Callable[[Report, Records, Policy, float], Iterable[Scope]] = lambda *_: ()
-    tidy: Callable[["Tools", "Look", Records], None] = lambda *_: None
+    standing: Callable[[Report, Ledger, Policy, float], Iterable[Scope]] = lambda *_: ()
     is_about_whole_vms: bool = False
-
-
-def plan(
-    guards: Sequence[Callable[[Matter], str | None]],
-    steps: Callable[["Turn", Matter], Result],
-    *,
-    needs_qemu: bool = False,
-) -> Plan[Matter]:
-    return Plan(guards, steps, lambda matter: matter, needs_qemu)

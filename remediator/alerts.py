@@ -7,11 +7,9 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from csi_ghost.ledger.records import GHOST_ALERT
 from csi_ghost.ledger.scope import Scope
 from csi_ghost.text import one_line
 
-ALERT_NAME = GHOST_ALERT
 _LONGEST_LABEL = 512
 
 

@@ -1,21 +1,19 @@
 """Everything that the guards may know. It exists only if every read that it needs has succeeded."""
 
+import math
 from collections.abc import Sequence
 from enum import StrEnum, auto
-from typing import ClassVar, TypeAlias
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 from csi_ghost.diagnosis.findings import Finding
 from csi_ghost.diagnosis.report import NodeVm, Report
-from csi_ghost.kube.objects import Attachment, Cluster, Fence, Pod, Volume
-from csi_ghost.ledger.journal import Act, Journal
-from csi_ghost.ledger.ledger import Disk, Ledger
-from csi_ghost.ledger.records import DETACH
+from csi_ghost.kube.objects import Cluster, Fence, Pod, Volume
+from csi_ghost.ledger.entries import Attempt, Disk
+from csi_ghost.ledger.ledger import Ledger
 from csi_ghost.proxmox.vms import Entry, VmStatus
 from csi_ghost.settings import RemediatorSettings
 from csi_ghost.volumes import SLOTS, Slot, VolumeId
-from remediator.watching.sightings import Sighting
 
 
 class Reason(StrEnum):
@@ -74,7 +72,15 @@ class Policy(Struct, frozen=True):
         return action in self.settings.actions and not self.is_dry_run
 
 
-class Matter(Struct, frozen=True):
+class Sighting(Struct, frozen=True):
+    """What this process has seen of a subject, in seconds up to the start of the latest look."""
+
+    watched_for: float = -1
+    since_write: float = math.inf
+    since_unready: float = math.inf
+
+
+class Case(Struct, frozen=True):
     """One subject of any action. `unmet` are those of its needs that are not met."""
 
     action: str
@@ -82,8 +88,9 @@ class Matter(Struct, frozen=True):
     why: str
     disk: Disk
     finding: Finding | None
-    act: Act | None
+    attempt: Attempt | None
     unmet: Sequence[Hold]
+    wait: float
     vm: NodeVm
     status: VmStatus
     pods: Sequence[Pod]
@@ -93,17 +100,16 @@ class Matter(Struct, frozen=True):
     sighting: Sighting
     storm_seen_at: float | None
     ledger: Ledger
-    journal: Journal
     policy: Policy
     now: float
 
     @property
-    def wait(self) -> float:
-        return self.policy.settings.confirm_after
+    def slot(self) -> Slot:
+        return SLOTS[self.disk.slot]
 
     @property
-    def slot(self) -> Slot | None:
-        return SLOTS.get(self.disk.slot)
+    def entry(self) -> Entry | None:
+        return self.vm.config.entries.get(self.slot)
 
     @property
     def volume(self) -> VolumeId | None:
@@ -117,39 +123,3 @@ class Matter(Struct, frozen=True):
     def fences(self) -> list[Fence]:
         node = self.disk.k8s_node
         return [f for f in self.cluster.fences if f.node == node and f.volume == self.volume]
-
-
-class Case(Struct, frozen=True):
-    """The matter of one ghost, which is sure to have an entry and a volume."""
-
-    action: ClassVar[str] = DETACH
-    aim: ClassVar[str] = "detached"
-
-    ghost: Finding
-    disk: Disk
-    vm: NodeVm
-    status: VmStatus
-    entry: Entry
-    volume: VolumeId
-    pvs: Sequence[Volume]
-    pods: Sequence[Pod]
-    nodeless_attachments: Sequence[Attachment]
-    fences: Sequence[Fence]
-    sighting: Sighting
-    storm_seen_at: float | None
-    ledger: Ledger
-    policy: Policy
-    now: float
-    journal: Journal = field(default_factory=Journal)
-    is_surveyed: bool = True
-
-    @property
-    def wait(self) -> float:
-        """A disk with no PV cannot be fenced, and is also how a restored etcd looks."""
-        settings = self.policy.settings
-        if self.pvs:
-            return settings.confirm_after
-        return max(settings.confirm_after, settings.confirm_orphans_after)
-
-
-AnyCase: TypeAlias = Case | Matter

@@ -9,18 +9,24 @@ from msgspec import Struct
 from csi_ghost.clock import Clock, rfc3339
 from csi_ghost.errors import ApiError
 from csi_ghost.kube.writer import Kube
-from csi_ghost.ledger.journal import Act, Ending, Exposure
-from csi_ghost.ledger.ledger import Attempt, Disk, Outcome
-from csi_ghost.ledger.records import DETACH
+from csi_ghost.ledger.entries import DETACH, Attempt, Disk, Exposure, Outcome
 from csi_ghost.logs import log
 from csi_ghost.permissions import EVENTS
 from csi_ghost.text import one_line
-from remediator.guards import Hold, Reason
+from remediator.case import Hold, Reason
 
 _BATCH = 40
 _BACKLOG = 4000
 _ROUTINE = (Reason.UNCONFIRMED, Reason.BUDGET, Reason.PAUSED, Reason.IGNORED, Reason.DRY_RUN)
-_OUTCOMES = {
+# An Event's reason for a success, by action or by step. Any other is `<Action>Done`.
+_SUCCESSES = {
+    "reattach": "Reattached",
+    "quarantine": "SlotQuarantined",
+    "release": "SlotReleased",
+    "lower": "AttachLimitLowered",
+    "raise": "AttachLimitRestored",
+}
+_OF_A_DETACH = {
     Outcome.DETACHED: ("GhostDetached", "Detached"),
     Outcome.FAILED: ("GhostDetachFailed", "Failed to detach"),
     Outcome.REJECTED: ("GhostDetachRejected", "Did not detach"),
@@ -39,21 +45,14 @@ class _Event(Struct, frozen=True):
 class Announcer:
     """Events wait in a queue for `flush`, so that a slow API server cannot delay an action."""
 
-    def __init__(
-        self,
-        kube: Kube,
-        clock: Clock,
-        on_outcome: Callable[[Outcome], object],
-        on_act: Callable[[Act], object] = lambda _: None,
-    ) -> None:
-        self._on_outcome = on_outcome
-        self._on_act = on_act
+    def __init__(self, kube: Kube, clock: Clock, on_end: Callable[[Attempt], object]) -> None:
+        self._on_end = on_end
         self._kube = kube
         self._clock = clock
         self._reasons: dict[str, dict[Disk, Reason]] = {}
         self._queue: dict[str, _Event] = {}
 
-    def holding(self, holds: Mapping[Disk, Hold], action: str = DETACH) -> None:
+    def holding(self, holds: Mapping[Disk, Hold], action: str) -> None:
         """Announce those whose reason has changed."""
         known = self._reasons.get(action, {})
         for disk, hold in holds.items():
@@ -67,39 +66,23 @@ class Announcer:
         self._queue = dict(islice(self._queue.items(), _BACKLOG))
 
     def starting(self, attempt: Attempt) -> None:
-        log.info("detaching", drive=attempt.drive, undo=attempt.undo, **_fields(attempt.disk))
+        fields = {"drive": attempt.drive or None, **_fields(attempt.disk)}
+        if attempt.action == DETACH:
+            log.info("detaching", undo=_undo(attempt), **fields)
+        else:
+            log.info(attempt.action, step=attempt.step or None, **fields)
 
-    def finished(self, attempt: Attempt) -> None:
-        outcome, disk = attempt.outcome or Outcome.UNKNOWN, attempt.disk
-        self._on_outcome(outcome)
-        went_wrong = outcome in (Outcome.FAILED, Outcome.UNKNOWN)
-        say = log.error if went_wrong else log.info
-        say("attempt finished", outcome=outcome, detail=attempt.detail, **_fields(disk))
-        reason, verb = _OUTCOMES[outcome]
-        message = f"{verb} {_name(disk)}: {one_line(attempt.detail)}."
-        topic = str(outcome)  # Rejections can go on for long, so they share one Event.
-        if outcome is not Outcome.REJECTED:
-            topic, message = (
-                attempt.id,
-                f"{message} It was {attempt.drive}. To undo: {attempt.undo}",
-            )
-        # Ahead of the holds: this Event carries the undo record.
-        self._queue = self._events(disk, topic, reason, message, went_wrong) | self._queue
-
-    def stepping(self, act: Act) -> None:
-        log.info(act.action, step=act.step, drive=act.drive or None, **_fields(act.disk))
-
-    def ended(self, act: Act, event: str = "") -> None:
-        """`event` is the reason of the Event for a success."""
-        self._on_act(act)
-        say = log.error if act.went_wrong else log.info
-        fields = {"action": act.action, "outcome": act.outcome, "detail": act.detail}
-        say("attempt finished", **fields, **_fields(act.disk))
-        if act.outcome is not Ending.REJECTED:
-            reason = f"{act.action.title()}Failed" if act.went_wrong else event
-            message = f"{act.action} of {_place(act.disk)}: {one_line(act.detail)}. {act.why}"
-            events = self._events(act.disk, act.id, reason, message, act.went_wrong)
-            self._queue = events | self._queue
+    def ended(self, attempt: Attempt) -> None:
+        self._on_end(attempt)
+        say = log.error if attempt.went_wrong else log.info
+        fields = {"action": attempt.action, "outcome": attempt.outcome, "detail": attempt.detail}
+        say("attempt finished", **fields, **_fields(attempt.disk))
+        is_rejected = attempt.outcome is Outcome.REJECTED
+        if attempt.action == DETACH or not is_rejected:
+            # Rejections can go on for long, so they share one Event.
+            topic = "rejected" if is_rejected else attempt.id
+            events = self._events(attempt.disk, topic, *_ending(attempt), attempt.went_wrong)
+            self._queue = events | self._queue  # Ahead of the holds: it says how to undo.
 
     def exposed(self, exposure: Exposure) -> None:
         disk = exposure.disk
@@ -162,6 +145,25 @@ class Announcer:
 def _place(disk: Disk) -> str:
     where = f"{disk.slot} of {disk.vm}" if disk.slot else str(disk.vm)
     return f"{disk.volume} in {where}" if disk.volume else where
+
+
+def _ending(attempt: Attempt) -> tuple[str, str]:
+    """The reason and the message of its Event."""
+    action, detail = attempt.action, one_line(attempt.detail)
+    if action != DETACH:
+        success = _SUCCESSES.get(attempt.step) or _SUCCESSES.get(action, f"{action.title()}Done")
+        reason = f"{action.title()}Failed" if attempt.went_wrong else success
+        return reason, f"{action} of {_place(attempt.disk)}: {detail}. {attempt.why}"
+    reason, verb = _OF_A_DETACH[attempt.outcome or Outcome.UNKNOWN]
+    message = f"{verb} {_name(attempt.disk)}: {detail}."
+    if attempt.outcome is not Outcome.REJECTED:
+        message += f" It was {attempt.drive}. To undo: {_undo(attempt)}"
+    return reason, message
+
+
+def _undo(attempt: Attempt) -> str:
+    """Not a bare `qm set`, which would unplug whatever has taken the slot since."""
+    return f"ghostctl undo {attempt.id} --apply"
 
 
 def _held(action: str, disk: Disk, hold: Hold) -> tuple[str, str]:

@@ -1,51 +1,45 @@
 """The guards that the actions share. Each action's module has its own beside its steps.
 
-A guard is a pure function named after its reason. It returns the explanation, or None to let the
-subject pass.
+A guard is a pure function of a case. It returns why it holds the subject, or None to let it pass.
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from itertools import takewhile
-from typing import TypeVar
+from typing import NamedTuple
 
 from csi_ghost.clock import rfc3339
 from csi_ghost.diagnosis.report import NodeVm, Report
 from csi_ghost.durations import format_duration
 from csi_ghost.errors import Unknown
 from csi_ghost.kube.objects import Volume, answers_to
-from csi_ghost.ledger.journal import Ending
+from csi_ghost.ledger.entries import Outcome
 from csi_ghost.ledger.ledger import backoff_after
-from csi_ghost.ledger.records import Records
 from csi_ghost.proxmox.vms import Entry, VmId
 from csi_ghost.volumes import VolumeId
-from remediator.case import AnyCase, Matter
-from remediator.case import Hold as Hold
-from remediator.case import Reason as Reason
-
-T = TypeVar("T")
-G = TypeVar("G", bound=Callable[..., str | None])
+from remediator.case import Case, Hold, Reason
 
 
-def first_hold(guards: Iterable[Callable[[T], str | None]], case: T | Unknown) -> Hold | None:
+class Guard(NamedTuple):
+    reason: Reason
+    check: Callable[[Case], str | None]
+
+
+def guard(reason: Reason) -> Callable[[Callable[[Case], str | None]], Guard]:
+    return partial(Guard, reason)
+
+
+def first_hold(guards: Iterable[Guard], case: Case | Unknown) -> Hold | None:
     if isinstance(case, Unknown):
         return Hold(Reason.UNKNOWN, case.cause)
-    for guard in guards:
-        if detail := guard(case):
-            return Hold(Reason(guard.__name__), detail)
+    for reason, check in guards:
+        if detail := check(case):
+            return Hold(reason, detail)
     return None
 
 
-def named(reason: Reason) -> Callable[[G], G]:
-    """For a guard whose reason is another's name already."""
-
-    def name(guard: G) -> G:
-        guard.__name__ = reason.value
-        return guard
-
-    return name
-
-
-def storm(case: AnyCase) -> str | None:
+@guard(Reason.STORM)
+def storm(case: Case) -> str | None:
     """After an etcd restore, every mounted disk looks like a ghost."""
     ledger = case.ledger.with_storm(case.storm_seen_at or 0)
     if ledger.storm_left(case.now) and not case.policy.ignore_storm:
@@ -57,7 +51,8 @@ def storm(case: AnyCase) -> str | None:
     return None
 
 
-def paused(case: AnyCase) -> str | None:
+@guard(Reason.PAUSED)
+def paused(case: Case) -> str | None:
     """A silence cannot recall an alert that was delivered. A pause can."""
     disk = case.disk
     for pause in case.ledger.active_pauses(case.now):
@@ -68,7 +63,8 @@ def paused(case: AnyCase) -> str | None:
     return None
 
 
-def ignored(case: AnyCase) -> str | None:
+@guard(Reason.IGNORED)
+def ignored(case: Case) -> str | None:
     """The operator knows something about this disk that we do not."""
     ignore = case.policy.settings.ignore
     if case.vm.node.name in ignore.nodes or any(_is_called(case, v) for v in ignore.volumes):
@@ -76,24 +72,28 @@ def ignored(case: AnyCase) -> str | None:
     return None
 
 
-def unverified_vm(case: AnyCase) -> str | None:
+@guard(Reason.UNVERIFIED_VM)
+def unverified_vm(case: Case) -> str | None:
     """In another node's VM, or another cluster's, every live disk looks like a ghost."""
     return f"the VM may not be this node's: {case.vm.doubt}" if case.vm.doubt else None
 
 
-def qemu_unresponsive(case: AnyCase) -> str | None:
+@guard(Reason.QEMU_UNRESPONSIVE)
+def qemu_unresponsive(case: Case) -> str | None:
     """A plug or unplug through a stuck monitor fails half-way and can ruin the slot."""
     if case.status.is_running and case.status.writes is None:
         return "QEMU does not answer, so a hot-plug or an unplug would fail"
     return None
 
 
-def unknown(case: AnyCase) -> str | None:
+@guard(Reason.UNKNOWN)
+def unknown(case: Case) -> str | None:
     """A monitor that we may ask, and that gave no answer, may be hiding a damaged slot."""
     return case.vm.monitor.cause if isinstance(case.vm.monitor, Unknown) else None
 
 
-def node_not_ready(case: AnyCase) -> str | None:
+@guard(Reason.NODE_NOT_READY)
+def node_not_ready(case: Case) -> str | None:
     """Kubernetes force-detaches from a silent node, whose pods may still be running."""
     if not case.vm.node.is_ready:
         return "the Node is not Ready"
@@ -102,45 +102,58 @@ def node_not_ready(case: AnyCase) -> str | None:
     return None
 
 
-def vm_locked(case: AnyCase) -> str | None:
+@guard(Reason.VM_LOCKED)
+def vm_locked(case: Case) -> str | None:
     """A backup, snapshot or migration is at work on the VM."""
     return f"the VM is locked ({case.vm.config.lock})" if case.vm.config.lock else None
 
 
-def vm_protected(case: AnyCase) -> str | None:
+@guard(Reason.VM_PROTECTED)
+def vm_protected(case: Case) -> str | None:
     """Someone asked that no disk be removed from this VM."""
     return "the VM has protection turned on" if case.vm.config.is_protected else None
 
 
-def vm_stopped(case: AnyCase) -> str | None:
+@guard(Reason.VM_STOPPED)
+def vm_stopped(case: Case) -> str | None:
     """Any write to a stopped VM applies everyone's pending changes, forced deletes included."""
     return None if case.status.is_running else f"the VM is {case.status.state}, not running"
 
 
-def hotplug_disabled(case: AnyCase) -> str | None:
+@guard(Reason.HOTPLUG_DISABLED)
+def hotplug_disabled(case: Case) -> str | None:
     """Proxmox would answer 200, unplug nothing, and hide the disk from the driver."""
     return None if case.vm.config.hotplugs_disks else "the VM's hotplug option lacks `disk`"
 
 
-def not_permitted(case: Matter) -> str | None:
+@guard(Reason.NOT_PERMITTED)
+def not_permitted(case: Case) -> str | None:
     """A right that turns out to be missing half-way would leave a change half done."""
     return unmet(case, Reason.NOT_PERMITTED)
 
 
-def backoff(case: Matter) -> str | None:
+@guard(Reason.BACKOFF)
+def backoff(case: Case) -> str | None:
     """One attempt of an action at a time on a VM, and ever fewer while they go wrong."""
-    acts = [act for act in case.journal.acts_of(case.action) if act.disk.vm == case.disk.vm]
-    if any(act.outcome is None for act in acts):
+    attempts = [
+        attempt
+        for attempt in case.ledger.attempts_of(case.action)
+        if attempt.disk.vm == case.disk.vm
+    ]
+    if any(attempt.outcome is None for attempt in attempts):
         return "an earlier attempt on this VM is still under way"
-    latest_first = (act for act in reversed(acts) if act.outcome is not Ending.REJECTED)
-    if wrong := list(takewhile(lambda act: act.went_wrong, latest_first)):
+    latest_first = (
+        attempt for attempt in reversed(attempts) if attempt.outcome is not Outcome.REJECTED
+    )
+    if wrong := list(takewhile(lambda attempt: attempt.went_wrong, latest_first)):
         until = wrong[0].step_at + backoff_after(len(wrong) - 1)
         if case.now < until:
             return f"the VM's last attempt did not succeed; next try after {rfc3339(until)}"
     return None
 
 
-def unconfirmed(case: AnyCase) -> str | None:
+@guard(Reason.UNCONFIRMED)
+def unconfirmed(case: Case) -> str | None:
     """One look can catch the driver half-way, and a part of the fleet can hide a storm."""
     if case.sighting.watched_for < case.wait:
         return f"it must stay as it is for {format_duration(case.wait)}"
@@ -149,28 +162,30 @@ def unconfirmed(case: AnyCase) -> str | None:
     return None
 
 
-def budget(case: AnyCase) -> str | None:
+@guard(Reason.BUDGET)
+def budget(case: Case) -> str | None:
     """Whatever the other guards get wrong, they get wrong only a few times."""
     return None if has_budget(case, case.action) else f"the cap of {_cap(case)} is spent"
 
 
-def dry_run(case: AnyCase) -> str | None:
+@guard(Reason.DRY_RUN)
+def dry_run(case: Case) -> str | None:
     """Last, so that it tells what would really have happened."""
     return f"it would be {case.aim}, but this is a dry run" if case.policy.is_dry_run else None
 
 
-@named(Reason.DRY_RUN)
-def only_shown(case: AnyCase) -> str | None:
+@guard(Reason.DRY_RUN)
+def only_shown(case: Case) -> str | None:
     """A service in dry run takes back what we left. `ghostctl` without --apply writes nothing."""
-    return dry_run(case) if case.policy.read_only else None
+    return dry_run.check(case) if case.policy.read_only else None
 
 
-def has_budget(case: AnyCase, action: str) -> bool:
+def has_budget(case: Case, action: str) -> bool:
     cap, window = case.policy.settings.max_detaches, case.policy.settings.window
-    return Records(case.ledger, case.journal).budget_left(action, cap, window, case.now) > 0
+    return case.ledger.budget_left(action, cap, window, case.now) > 0
 
 
-def unmet(case: Matter, reason: Reason) -> str | None:
+def unmet(case: Case, reason: Reason) -> str | None:
     return next((hold.detail for hold in case.unmet if hold.reason is reason), None)
 
 
@@ -203,9 +218,9 @@ def other_holder(report: Report, own: VmId, volume: VolumeId, pvs: Sequence[Volu
     return None
 
 
-def _is_called(case: AnyCase, name: str) -> bool:
+def _is_called(case: Case, name: str) -> bool:
     return case.volume is not None and answers_to(name, case.volume, case.pvs)
 
 
-def _cap(case: AnyCase) -> str:
+def _cap(case: Case) -> str:
     return f"{case.policy.settings.max_detaches} per {format_duration(case.policy.settings.window)}"

@@ -11,19 +11,19 @@ from prometheus_client.registry import Collector
 
 from csi_ghost.diagnosis.report import Report
 from csi_ghost.errors import Unknown
-from csi_ghost.ledger.journal import Act, Ending
-from csi_ghost.ledger.ledger import Disk, Ledger, Outcome
-from csi_ghost.ledger.records import DETACH, Records
+from csi_ghost.ledger.entries import DETACH, Attempt, Disk, Outcome
+from csi_ghost.ledger.ledger import Ledger
 from csi_ghost.serving.app import base_registry
 from csi_ghost.settings import ACTIONS, RemediatorSettings
 from remediator.case import Reason
 
 WEBHOOK_CODES = (200, 202, 400, 401, 413, 503)
-_ENDINGS = (Ending.DONE, Ending.FAILED, Ending.REJECTED, Ending.UNKNOWN)
+_SETBACKS = (Outcome.FAILED, Outcome.REJECTED, Outcome.UNKNOWN)
+_OF_A_DETACH = (Outcome.DETACHED, *_SETBACKS)
 _DISK = ("pve_cluster", "vmid", "k8s_node", "slot", "volume", "claim_namespace", "claim")
 
 
-class _FromRecords(Collector):
+class _FromLedger(Collector):
     """`gauges` are absent while the ledger cannot be read. `pages` stay as they last were."""
 
     def __init__(self) -> None:
@@ -38,12 +38,12 @@ class Metrics:
     def __init__(self, settings: RemediatorSettings) -> None:
         self._settings = settings
         self._registry = base_registry("remediator")
-        self._from_records = _FromRecords()
-        self._registry.register(self._from_records)
-        self._detaches = self._counter("detaches", "Attempts to detach.", outcome=Outcome)
+        self._from_ledger = _FromLedger()
+        self._registry.register(self._from_ledger)
+        self._detaches = self._counter("detaches", "Attempts to detach.", outcome=_OF_A_DETACH)
         self._actions = self._counter("actions", "Attempts of any action.", action=(), outcome=())
         for action in ACTIONS:
-            for outcome in Outcome if action == DETACH else _ENDINGS:
+            for outcome in _OF_A_DETACH if action == DETACH else (Outcome.DONE, *_SETBACKS):
                 self._actions.labels(action, outcome)
         self.webhooks = self._counter("webhook_requests", "Webhook calls.", code=WEBHOOK_CODES)
         self._restores = self._counter(
@@ -69,14 +69,12 @@ class Metrics:
     def render(self) -> bytes:
         return generate_latest(self._registry)
 
-    def count_attempt(self, outcome: Outcome) -> None:
-        self._detaches.labels(outcome).inc()
-        self._actions.labels(DETACH, outcome).inc()
+    def count_attempt(self, attempt: Attempt) -> None:
+        self._actions.labels(attempt.action, attempt.outcome).inc()
+        if attempt.action == DETACH:
+            self._detaches.labels(attempt.outcome).inc()
 
-    def count_act(self, act: Act) -> None:
-        self._actions.labels(act.action, act.outcome).inc()
-
-    def show_holds(self, reasons: Iterable[Reason], action: str = DETACH) -> None:
+    def show_holds(self, reasons: Iterable[Reason], action: str) -> None:
         tally = Tally(reasons)
         is_shown = action == DETACH or action in self._settings.actions
         for reason in Reason:
@@ -97,24 +95,21 @@ class Metrics:
         self._restores_counted = restores
 
     def show_ledger(self, ledger: Ledger | Unknown, now: float) -> None:
-        self.show_records(Records(ledger) if isinstance(ledger, Ledger) else ledger, now)
-
-    def show_records(self, records: Records | Unknown, now: float) -> None:
-        self._source_up.labels("ledger", "").set(isinstance(records, Records))
-        if isinstance(records, Unknown):
-            self._from_records.gauges = []
+        self._source_up.labels("ledger", "").set(isinstance(ledger, Ledger))
+        if isinstance(ledger, Unknown):
+            self._from_ledger.gauges = []
             return
         cap, window = self._settings.max_detaches, self._settings.window
-        left = {(action,): records.budget_left(action, cap, window, now) for action in ACTIONS}
-        requests = sum(map(len, records.requests(now).values()))
-        self._from_records.gauges = [
+        left = {(action,): ledger.budget_left(action, cap, window, now) for action in ACTIONS}
+        requests = len(ledger.open_requests(now))
+        self._from_ledger.gauges = [
             _family("budget_remaining", "Detaches left under the cap.", (), {(): left[DETACH,]}),
             _family("action_budget_remaining", "Attempts left under the cap.", ["action"], left),
             _family("requests", "Open requests.", (), {(): requests}),
         ]
-        exposed = {_labels(exposure.disk): 1 for exposure in records.journal.exposed(now)}
-        failed = {(a.action, str(a.outcome), *_labels(a.disk)): 1 for a in records.failures(now)}
-        self._from_records.pages = [
+        exposed = {_labels(exposure.disk): 1 for exposure in ledger.exposed(now)}
+        failed = {(a.action, str(a.outcome), *_labels(a.disk)): 1 for a in ledger.failures(now)}
+        self._from_ledger.pages = [
             _family(
                 "slot_exposed", "A slot that our delete hides from the driver.", _DISK, exposed
             ),

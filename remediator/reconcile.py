@@ -8,12 +8,10 @@ from csi_ghost.clock import Clock
 from csi_ghost.diagnosis.findings import Kind
 from csi_ghost.diagnosis.report import Report
 from csi_ghost.errors import Unknown, or_unknown
-from csi_ghost.ledger.journal import Act
-from csi_ghost.ledger.ledger import Attempt, Disk, Outcome
-from csi_ghost.ledger.records import DETACH
+from csi_ghost.ledger.entries import Attempt, Disk, Outcome
 from csi_ghost.ledger.scope import Scope
 from remediator.case import Hold, Reason
-from remediator.engine import Engine, Step
+from remediator.engine import Engine, Progress
 from remediator.state.lease import LEASE_SECONDS
 
 # How long past its wait a subject is waited for: enough for a dead process's Lease to run out.
@@ -28,26 +26,15 @@ class Reconciliation(Struct, frozen=True):
     """What became of each subject that the first look found, and what could not be read."""
 
     report: Report
-    results: Mapping[Disk, Attempt | Act | Hold]
+    results: Mapping[Disk, Attempt | Hold]
     unread: Sequence[str]
 
     def count(self, outcome: Outcome) -> int:
         attempts = (r for r in self.results.values() if not isinstance(r, Hold))
-        return sum(str(attempt.outcome) == outcome for attempt in attempts)
+        return sum(attempt.outcome is outcome for attempt in attempts)
 
 
 def reconcile(
-    engine: Engine,
-    scope: Scope,
-    clock: Clock,
-    on_wait: Callable[[int, float], None],
-    is_interrupted: Callable[[], bool],
-) -> Reconciliation:
-    """Ghosts alone. `on_wait` is told how many are still open, and for how many more seconds."""
-    return reconcile_actions(engine, [DETACH], scope, clock, on_wait, is_interrupted)[DETACH]
-
-
-def reconcile_actions(
     engine: Engine,
     actions: Sequence[str],
     scope: Scope,
@@ -55,15 +42,16 @@ def reconcile_actions(
     on_wait: Callable[[int, float], None],
     is_interrupted: Callable[[], bool],
 ) -> dict[str, Reconciliation]:
+    """`on_wait` is told how many subjects are still open, and for how many more seconds."""
     survey = engine.lookout.survey
     survey.complete()
     findings = survey.report.findings if survey.report else ()
     if fenced := {f.vm for f in findings if f.kind is Kind.STALE_FENCE and f.vm}:
         # A pass judges before it tidies, and would hold a ghost for a fence that it then lifts.
         engine.tidy_up(fenced)
-    records = or_unknown(engine.store.records)
-    first = steps = engine.work({action: [scope] for action in actions}, records)
-    results: dict[str, dict[Disk, Attempt | Act | Hold]] = {
+    ledger = or_unknown(engine.store.read)
+    first = steps = engine.work({action: [scope] for action in actions}, ledger)
+    results: dict[str, dict[Disk, Attempt | Hold]] = {
         action: dict.fromkeys(first[action].look.cases, _NO_TURN) for action in actions
     }
     open_disks = {action: list(results[action]) for action in actions}
@@ -83,15 +71,15 @@ def reconcile_actions(
         if is_interrupted():
             break
         asked = {action: [disk.scope for disk in disks] for action, disks in open_disks.items()}
-        steps = engine.work(asked, or_unknown(engine.store.records))
+        steps = engine.work(asked, or_unknown(engine.store.read))
     while engine.announcer.flush():
         pass
-    unread = [records.cause] if isinstance(records, Unknown) else []
+    unread = [ledger.cause] if isinstance(ledger, Unknown) else []
     return {a: _summed_up(first[a], scope, results[a], unread) for a in actions}
 
 
 def _summed_up(
-    first: Step, scope: Scope, results: Mapping[Disk, Attempt | Act | Hold], unread: Sequence[str]
+    first: Progress, scope: Scope, results: Mapping[Disk, Attempt | Hold], unread: Sequence[str]
 ) -> Reconciliation:
     report, causes = first.look.report, list(unread)
     if blind_spot := first.blind_spots.get(scope):
@@ -100,21 +88,19 @@ def _summed_up(
     return Reconciliation(report, results, list(dict.fromkeys(causes)))
 
 
-def _note(
-    step: Step, disks: Sequence[Disk], results: dict[Disk, Attempt | Act | Hold]
-) -> list[Disk]:
+def _note(step: Progress, disks: Sequence[Disk], results: dict[Disk, Attempt | Hold]) -> list[Disk]:
     """Record what the pass did to these subjects. Returns those that time may yet clear."""
     holds = {disk.key: hold for disk, hold in step.holds.items()}
     holds |= {disk.key: _NO_TURN for disk in step.waiting}
-    under_way = {disk.key: s.act for disk, s in step.look.subjects.items() if s.act}
+    under_way = {disk.key: s.attempt for disk, s in step.look.subjects.items() if s.attempt}
     still_open = []
     for disk in disks:
         hold = holds.get(disk.key)
         if step.attempt and step.attempt.disk.key == disk.key:
             results[disk] = step.attempt
             is_open = step.attempt.outcome is None
-        elif act := under_way.get(disk.key):
-            results[disk], is_open = act, True
+        elif attempt := under_way.get(disk.key):
+            results[disk], is_open = attempt, True
         elif disk.vm in step.look.missed:
             is_open = True
         elif hold:
@@ -128,12 +114,12 @@ def _note(
     return still_open
 
 
-def _seconds_left(steps: Mapping[str, Step]) -> float:
+def _seconds_left(steps: Mapping[str, Progress]) -> float:
     cases = (
         step.look.cases[disk]
         for step in steps.values()
         for disk, hold in step.holds.items()
-        if hold.reason is Reason.UNCONFIRMED and step.look.subjects[disk].act is None
+        if hold.reason is Reason.UNCONFIRMED and step.look.subjects[disk].attempt is None
     )
     waits = (c.wait - max(c.sighting.watched_for, 0) for c in cases if not isinstance(c, Unknown))
     return max([0, *waits])

@@ -1,28 +1,24 @@
-"""One turn with the Lease in hand: read afresh, record the step, take it, record how it went."""
+"""The one way to write: fence, confirm, record, check, send, and record how it went.
+
+The caller holds the Lease.
+"""
 
 import uuid
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Sequence
+from functools import reduce
 
 from msgspec.structs import replace
 
-from csi_ghost.clock import Clock
-from csi_ghost.diagnosis.report import NodeVm
-from csi_ghost.errors import Unknown, or_unknown
-from csi_ghost.ledger.journal import Act, Ending
-from csi_ghost.ledger.records import Records
-from csi_ghost.proxmox.session import WRITE_TIMEOUT
-from csi_ghost.proxmox.vms import VmId, VmStatus
-from csi_ghost.proxmox.writer import Proxmox
-from remediator.action import C
-from remediator.case import AnyCase, Hold, Matter, Reason
-from remediator.events import Announcer
+from csi_ghost.errors import ApiError, Unknown, or_unknown
+from csi_ghost.kube.objects import Fence
+from csi_ghost.ledger.entries import Attempt, Outcome
+from csi_ghost.ledger.ledger import Ledger
+from remediator import aftermath
+from remediator.action import Plan, Write
+from remediator.case import Case, Hold, Reason
 from remediator.guards import first_hold
-from remediator.observer import Observer
-from remediator.state.lease import Lease
-from remediator.state.store import LedgerStore
-from remediator.writes.fences import Fences
+from remediator.tools import Tools
+from remediator.watching.lookout import Asked, Lookout
 
 # A write goes out only while the read of Kubernetes behind it is this young,
 _FRESH_FOR = 10
@@ -32,142 +28,155 @@ _SEND_WITHIN = 30
 _LANDS_WITHIN = 15 * 60
 
 
-class StandDownError(Exception):
+class _StandDownError(Exception):
     """Nothing was recorded or sent. `hold` is None if there is nothing left to do."""
 
     def __init__(self, hold: Hold | None) -> None:
         self.hold = hold
 
 
-@dataclass(frozen=True)
-class Tools:
-    observer: Observer
-    store: LedgerStore
-    lease: Lease
-    fences: Fences
-    announcer: Announcer
-    clock: Clock
-    # When each VM's status last went unanswered, while a write to it might still land.
-    silent_at: dict[VmId, float] = field(default_factory=dict)
-
-    def proxmox(self, vm: VmId) -> Proxmox:
-        return self.observer.proxmox(vm.region)
-
-    def store_act(self, act: Act) -> None:
-        """For what has already happened."""
-        self.store.insist(lambda records: _with(records, [act], self.clock.now()))
-
-    def note_silence(self, vm: VmId) -> None:
-        self.silent_at[vm] = self.clock.uptime()
-
-    def has_drained(self, vm: NodeVm) -> bool:
-        """Whether its host and its QEMU have just answered, and have had time for their backlog."""
-        if not isinstance(vm.status, VmStatus) or vm.qemu_responsive is False:
-            self.note_silence(vm.vm.id)
-            return False
-        return self.clock.uptime() - self.silent_at.get(vm.vm.id, float("-inf")) >= WRITE_TIMEOUT
-
-
 class Turn:
-    def __init__(
-        self,
-        tools: Tools,
-        guards: Sequence[Callable[[Any], str | None]],
-        look_again: Callable[[], AnyCase | Unknown | None],
-    ) -> None:
-        self.tools = tools
-        self.send_by = tools.clock.now() + _SEND_WITHIN
-        self.lands_by = self.send_by + _LANDS_WITHIN
-        self._guards = guards
-        self._look_again = look_again
+    def __init__(self, tools: Tools, lookout: Lookout, asked: Asked, plan: Plan) -> None:
+        self._tools, self._lookout, self._asked, self._plan = tools, lookout, asked, plan
+        self._send_by = tools.clock.now() + _SEND_WITHIN
+        self._lands_by = self._send_by + _LANDS_WITHIN
         self._read_at = float("-inf")
+        self._fences: list[Fence] = []
 
-    def confirm(self, before: C, amend: Callable[[C], C] = lambda case: case) -> C:
+    def take(self, case: Case) -> Attempt | Hold | None:
+        """None if there turned out to be nothing to do."""
+        tools = self._tools
+        try:
+            if self._plan.is_fenced:
+                self._raise_fences(case)
+            case = self._confirm(case)
+            write = self._plan.prepare(tools, case, self._draft(case))
+            if write is None:
+                raise _StandDownError(None)
+            if isinstance(write, Attempt):
+                self._admit(case, ())
+                return tools.record(write)
+            self._admit(case, _attempts(write), write)
+        except (_StandDownError, ApiError) as stop:
+            self._lift_fences()
+            return Hold(Reason.UNKNOWN, str(stop)) if isinstance(stop, ApiError) else stop.hold
+
+        if obstacle := self._obstacle():
+            result = self._withdraw(case, write, f"nothing was sent: {obstacle}")
+        elif isinstance(result := write.send(), Attempt):
+            result = tools.record(result)
+        outcome = result.outcome if isinstance(result, Attempt) else Outcome.REJECTED
+        # After `unknown` the PUT may yet land.
+        if not (outcome is Outcome.UNKNOWN or (outcome is Outcome.FAILED and write.may_go_on())):
+            self._lift_fences()
+        return result
+
+    def _raise_fences(self, case: Case) -> None:
+        # With the Lease in our hands, a turn that is still open belongs to a dead process.
+        aftermath.close_abandoned(self._tools, turns_last=0)
+        assert case.volume is not None
+        for handle in sorted({pv.handle for pv in case.pvs}):
+            node = case.disk.k8s_node
+            fence = self._tools.fences.raise_one(case.volume, handle, node, self._lands_by)
+            if fence is None:
+                taken = "a VolumeAttachment or an earlier fence took the fence's name"
+                raise _StandDownError(Hold(Reason.UNCONFIRMED, taken))
+            self._fences.append(fence)
+
+    def _lift_fences(self) -> None:
+        for fence in self._fences:
+            self._tools.fences.lift(fence)
+
+    def _confirm(self, before: Case) -> Case:
         """The same subject on a consistent read, having passed every guard again."""
-        started = self.tools.clock.uptime()
-        case = self._look_again()
-        self._read_at = max(started, self.tools.observer.cluster_read_at)
-        if isinstance(case, Unknown):
-            raise StandDownError(Hold(Reason.UNKNOWN, case.cause))
-        if not isinstance(case, type(before)):
-            raise StandDownError(None)
-        amended = amend(case)
-        self._judge(amended)
-        return amended
+        tools, disk = self._tools, before.disk
+        started = tools.clock.uptime()
+        looks = self._lookout.look_again(disk.vm, self._asked, or_unknown(tools.store.read))
+        look = looks[before.action]
+        self._read_at = max(started, tools.observer.cluster_read_at)
+        is_there = disk in look.subjects and look.subjects[disk].plan is self._plan
+        case = look.cases[disk] if is_there else look.blind_spot(disk.scope)
+        if not isinstance(case, Case):
+            raise _StandDownError(Hold(Reason.UNKNOWN, case.cause) if case else None)
+        if self._plan.is_fenced:
+            case = self._without_own_fences(case, before)
+        self._judge(case)
+        return case
 
-    def admit(self, case: AnyCase, change: Callable[[Records], Records]) -> None:
-        """Record an attempt. No pause or other attempt can slip past a compare-and-swap."""
+    def _without_own_fences(self, case: Case, before: Case) -> Case:
+        has_same_pvs = {pv.handle for pv in case.pvs} == {pv.handle for pv in before.pvs}
+        if not has_same_pvs or any(fence not in case.fences for fence in self._fences):
+            changed = "its PVs or its fences have just changed"
+            raise _StandDownError(Hold(Reason.UNCONFIRMED, changed))
+        others = [fence for fence in case.cluster.fences if fence not in self._fences]
+        return replace(case, cluster=replace(case.cluster, fences=others))
 
-        def judged(records: Records) -> Records:
-            self._judge(replace(case, ledger=records.ledger, journal=records.journal))
-            return change(records)
+    def _judge(self, case: Case) -> None:
+        if hold := first_hold(self._plan.guards, case):
+            raise _StandDownError(hold)
 
-        self.tools.store.change(judged)
-
-    def draft(self, case: Matter, step: str, *, is_capped: bool = True) -> Act:
-        now = self.tools.clock.now()
-        return Act(
+    def _draft(self, case: Case) -> Attempt:
+        now = self._tools.clock.now()
+        return Attempt(
             id=uuid.uuid4().hex,
             action=case.action,
-            by=self.tools.lease.holder,
+            by=self._tools.lease.holder,
             disk=case.disk,
             started_at=now,
             why=case.why,
-            step=step,
             step_at=now,
-            counts_until=self.send_by + case.policy.settings.window if is_capped else 0,
+            counts_until=self._send_by + self._tools.window,
+            lands_by=self._lands_by,
         )
 
-    def record(
-        self, case: Matter, *acts: Act, also: Callable[[Records], Records] = lambda r: r
-    ) -> None:
-        """Before a step is taken. It stands down if another process has moved the attempt on."""
+    def _admit(self, case: Case, attempts: Sequence[Attempt], write: Write | None = None) -> None:
+        """Record them by a compare-and-swap, which no pause or other attempt can slip past."""
 
-        def change(records: Records) -> Records:
-            if case.act and case.act not in records.journal.acts:
-                raise StandDownError(None)
-            return also(_with(records, acts, self.tools.clock.now()))
+        def change(ledger: Ledger) -> Ledger:
+            self._judge(replace(case, ledger=ledger))
+            if case.attempt and case.attempt not in ledger.attempts:
+                raise _StandDownError(None)  # Another process has moved the attempt on.
+            if write and write.exposure:
+                ledger = ledger.with_exposure(write.exposure)
+            now = self._tools.clock.now()
+            return reduce(lambda so_far, one: so_far.with_attempt(one, now), attempts, ledger)
 
-        self.admit(case, change)
-        for act in acts:
-            self.tools.announcer.stepping(act)
+        self._tools.store.change(change)
+        for attempt in attempts:
+            self._tools.announcer.starting(attempt)
 
-    def reach(self, act: Act, step: str, **fields: Any) -> Act:
-        """After a step: the attempt has got this far."""
-        act = replace(act, step=step, step_at=self.tools.clock.now(), **fields)
-        self.tools.store_act(act)
-        return act
-
-    def finish(self, case: Matter, act: Act, outcome: Ending, detail: str, event: str = "") -> Act:
-        """`event` names the Event of a success."""
-        until = self.tools.clock.now() + case.policy.settings.window if act.counts_until else 0
-        act = self.reach(act, act.step, outcome=outcome, detail=detail, counts_until=until)
-        self.tools.announcer.ended(act, event)
-        return act
-
-    def obstacle(self) -> str | None:
+    def _obstacle(self) -> str | None:
         """Asked at the last moment before a write. If there is one, nothing may be sent."""
-        clock = self.tools.clock
-        is_ours = or_unknown(self.tools.lease.renew)
+        clock = self._tools.clock
+        is_ours = or_unknown(self._tools.lease.renew)
         if isinstance(is_ours, Unknown):
-            cause = is_ours.cause
-        elif not is_ours:
-            cause = "another process has taken the Lease"
-        elif clock.uptime() - self._read_at >= _FRESH_FOR:
-            cause = f"the last read of Kubernetes is over {_FRESH_FOR}s old"
-        elif clock.now() >= self.send_by:
-            cause = f"the last read of the VM began over {_SEND_WITHIN}s ago"
-        else:
-            return None
-        return f"nothing was sent: {cause}"
+            return is_ours.cause
+        if not is_ours:
+            return "another process has taken the Lease"
+        if clock.uptime() - self._read_at >= _FRESH_FOR:
+            return f"the last read of Kubernetes is over {_FRESH_FOR}s old"
+        if clock.now() >= self._send_by:
+            return f"the last read of the VM began over {_SEND_WITHIN}s ago"
+        return None
 
-    def _judge(self, case: AnyCase) -> None:
-        if hold := first_hold(self._guards, case):
-            raise StandDownError(hold)
+    def _withdraw(self, case: Case, write: Write, why: str) -> Attempt | Hold:
+        """A new attempt is rejected. One that was under way goes back to its last step."""
+        tools, before, recorded = self._tools, case.attempt, write.attempt
+        if exposure := write.exposure:
+            tools.store.insist(lambda ledger: ledger.without_exposure(exposure))
+        if write.companion:
+            tools.record(write.companion.ended(Outcome.REJECTED, why))
+        if before is None:
+            return tools.record(recorded.ended(Outcome.REJECTED, why))
+        tools.store.insist(
+            lambda ledger: (
+                ledger.with_attempt(before, tools.clock.now())
+                if recorded in ledger.attempts
+                else ledger
+            )
+        )
+        return Hold(Reason.UNKNOWN, why)
 
 
-def _with(records: Records, acts: Sequence[Act], now: float) -> Records:
-    journal = records.journal
-    for act in acts:
-        journal = journal.with_act(act, now)
-    return replace(records, journal=journal)
+def _attempts(write: Write) -> list[Attempt]:
+    return [write.attempt, *([write.companion] if write.companion else [])]

@@ -9,10 +9,10 @@ from aiohttp.http import HttpProcessingError
 
 from csi_ghost.clock import Clock
 from csi_ghost.errors import ApiError, SettingsError
-from csi_ghost.ledger.records import Records
+from csi_ghost.ledger.ledger import Ledger
 from csi_ghost.logs import log
 from csi_ghost.settings import RemediatorSettings
-from remediator.alerts import ALERT_NAME, parse_notifications
+from remediator.alerts import parse_notifications
 from remediator.metrics import Metrics
 from remediator.state.store import LedgerStore
 
@@ -27,7 +27,7 @@ class Webhook:
         metrics: Metrics,
         clock: Clock,
         on_change: Callable[[], None],
-        alerts: Collection[str] = (ALERT_NAME,),
+        alerts: Collection[str],
     ) -> None:
         self._alerts = alerts
         self._token = settings.webhook_token_file
@@ -89,15 +89,15 @@ class Webhook:
         if not firing and not resolved:
             return 200, "nothing to do"
 
-        def store(records: Records) -> Records:
+        def store(ledger: Ledger) -> Ledger:
             for name, one in notifications.items():
-                records = records.with_alerts(name, one.firing, one.resolved, self._clock.now())
-            return records
+                ledger = ledger.with_alerts(name, one.firing, one.resolved, self._clock.now())
+            return ledger
 
-        requests = self._store.change(store).requests(self._clock.now())
+        requests = self._store.change(store).open_requests(self._clock.now())
         self._on_change()
         log.info("alerts received", firing=len(firing), resolved=resolved)
-        kept = {(name, request.scope) for name, its in requests.items() for request in its}
+        kept = {(request.alert, request.scope) for request in requests}
         if left_out := sum(kept.isdisjoint({(n, s), (n, s.whole_vm)}) for n, s in firing):
             return 503, f"the ledger is full: {left_out} of {len(firing)} alerts must come again"
         return (202, "stored") if firing else (200, "nothing to do")

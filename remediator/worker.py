@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from csi_ghost.clock import Clock
 from csi_ghost.errors import Unknown, or_unknown
-from csi_ghost.ledger.journal import Act, Ending, Held, Presence
-from csi_ghost.ledger.ledger import Request
-from csi_ghost.ledger.records import DETACH, GHOST_ALERT, PRESENCE_EVERY, Mode, Records
+from csi_ghost.ledger.entries import DETACH, GHOST_ALERT, Attempt, Held, Outcome, Presence, Request
+from csi_ghost.ledger.ledger import Ledger
+from csi_ghost.ledger.mode import PRESENCE_EVERY, Mode, mode_of
 from csi_ghost.ledger.scope import Scope
 from csi_ghost.logs import ProblemLog, log
 from csi_ghost.settings import Settings
@@ -17,7 +17,7 @@ from csi_ghost.text import one_line
 from remediator.action import Action
 from remediator.actions.catalogue import ACTIONS
 from remediator.case import Policy, Reason
-from remediator.engine import Engine, Step
+from remediator.engine import Engine, Progress
 from remediator.metrics import Metrics
 from remediator.observer import Observer
 from remediator.preflight import missing_permissions
@@ -32,16 +32,16 @@ class Worker:
         self, settings: Settings, observer: Observer, metrics: Metrics, clock: Clock
     ) -> None:
         policy = Policy(settings.remediator, is_service=True)
-        self.engine = Engine(observer, policy, clock, metrics.count_attempt, metrics.count_act)
+        self.engine = Engine(observer, policy, clock, metrics.count_attempt)
         self.why_unready: str | None = "the first read has not finished"
-        self._records = Records()
+        self._ledger = Ledger()
         self._settings = settings
         self._observer = observer
         self._metrics = metrics
         self._clock = self.engine.clock
         self._listed = [a for a in ACTIONS if a.name in settings.remediator.actions]
         self._problems = ProblemLog()
-        self._requests: Mapping[str, Sequence[Request]] = {}
+        self._requests: Sequence[Request] = ()
         self._last_word: object = None
         self._is_permitted = False
         self._idle_until = 0.0
@@ -51,31 +51,31 @@ class Worker:
         """Returns the seconds until the next pass is due."""
         store, relaxed = self.engine.store, 3 * self.engine.poll_interval
         # An empty change creates the ledger, so that `ghostctl` can tell where the service lives.
-        records = or_unknown(store.change, lambda current: current)
-        if isinstance(records, Records):
-            self._requests = records.requests(self._clock.now())
+        ledger = or_unknown(store.change, lambda current: current)
+        if isinstance(ledger, Ledger):
+            self._requests = ledger.open_requests(self._clock.now())
         asked = {action.name: self._scopes(action) for action in self._listed}
-        has_work = any(asked.values()) or isinstance(records, Unknown) or _has_loose_ends(records)
+        has_work = any(asked.values()) or isinstance(ledger, Unknown) or _has_loose_ends(ledger)
         if not has_work and self._clock.uptime() < self._idle_until:
-            self._end_pass(records)
+            self._end_pass(ledger)
             return relaxed
 
-        steps = self.engine.work(asked, records)
+        steps = self.engine.work(asked, ledger)
         report = steps[DETACH].look.report
         self._show(steps)
-        self._check_health(steps, records)
-        if isinstance(records, Records):
-            records = self._write_back(steps, records)
-        self._end_pass(records)
+        self._check_health(steps, ledger)
+        if isinstance(ledger, Ledger):
+            ledger = self._write_back(steps, ledger)
+        self._end_pass(ledger)
 
         is_idle = not (has_work or self.why_unready or self.engine.lookout.has_standing_work)
         self._idle_until = self._clock.uptime() + _IDLE_LOOK_EVERY if is_idle else 0
-        if isinstance(records, Unknown) or report.outage:
+        if isinstance(ledger, Unknown) or report.outage:
             self._failures += 1
             return min(self.engine.poll_interval * 2.0 ** min(self._failures, 10), _LONGEST_PAUSE)
         self._failures = 0
         if attempt := next((step.attempt for step in steps.values() if step.attempt), None):
-            return self.engine.poll_interval if str(attempt.outcome) == Ending.REJECTED else 0
+            return self.engine.poll_interval if attempt.outcome is Outcome.REJECTED else 0
         reasons = {hold.reason for step in steps.values() for hold in step.holds.values()}
         is_queued = any(step.waiting or step.look.missed for step in steps.values())
         is_busy = Reason.UNCONFIRMED in reasons or is_queued
@@ -83,8 +83,7 @@ class Worker:
 
     def mode(self) -> Mode:
         """What this very process is doing, whichever replica wrote the ledger last."""
-        journal = replace(self._records.journal, presence=self._presence())
-        return replace(self._records, journal=journal).mode(self._clock.now())
+        return mode_of(replace(self._ledger, presence=self._presence()), self._clock.now())
 
     def _presence(self) -> Presence:
         rules = self._settings.remediator
@@ -99,49 +98,48 @@ class Worker:
         )
 
     def _scopes(self, action: Action) -> list[Scope]:
-        requests = (r for alert in sorted(action.alerts) for r in self._requests.get(alert, ()))
+        requests = (request for request in self._requests if request.alert in action.alerts)
         return list(dict.fromkeys(_scope(action, request) for request in requests))
 
-    def _show(self, steps: Mapping[str, Step]) -> None:
+    def _show(self, steps: Mapping[str, Progress]) -> None:
         for action, step in steps.items():
             unseen = [Reason.UNKNOWN for _ in step.blind_spots]
             reasons = [*(hold.reason for hold in step.holds.values()), *unseen]
             self._metrics.show_holds(reasons, action)
         self._metrics.show_sources(steps[DETACH].look.report)
 
-    def _write_back(self, steps: Mapping[str, Step], records: Records) -> Records | Unknown:
+    def _write_back(self, steps: Mapping[str, Progress], ledger: Ledger) -> Ledger | Unknown:
         """Retire finished requests and say what we are doing, if there is anything new to say."""
         now = self._clock.now()
-        done = {alert: self._finished(alert, steps) for alert in self._requests}
+        alerts = {request.alert for request in self._requests}
+        done = {request for alert in alerts for request in self._finished(alert, steps)}
         holds = [
             Held(action, disk, hold.reason, one_line(hold.detail, 600), now)
             for action, step in steps.items()
             for disk, hold in step.holds.items()
         ]
-        # Compared with our own last word, or two replicas that disagree would write in turns.
+        # Compared with what we last wrote, or two replicas that disagree would write in turns.
         word = self.why_unready, {(held.action, held.disk, held.reason) for held in holds}
-        stored = records.journal.presence
+        stored = ledger.presence
         is_due = stored is None or not 0 <= now - stored.seen_at + 5 < PRESENCE_EVERY
-        is_new = word != self._last_word or bool(records.holds()) != bool(holds)
-        if not (is_new or is_due or any(done.values()) or any(s.attempt for s in steps.values())):
-            return or_unknown(self.engine.store.records) if _has_loose_ends(records) else records
+        is_new = word != self._last_word or bool(ledger.holds) != bool(holds)
+        if not (is_new or is_due or done or any(s.attempt for s in steps.values())):
+            return or_unknown(self.engine.store.read) if _has_loose_ends(ledger) else ledger
 
-        def change(current: Records) -> Records:
-            for alert, requests in done.items():
-                current = current.without_requests(alert, requests, now)
-            current = current.with_holds(holds)
-            journal = current.journal.with_rehearsals(self._rehearsals(steps, now))
-            return replace(current, journal=replace(journal, presence=self._presence()))
+        def change(current: Ledger) -> Ledger:
+            current = current.without_requests(done, now).with_holds(holds)
+            current = current.with_rehearsals(self._rehearsals(steps, now))
+            return replace(current, presence=self._presence())
 
         written = or_unknown(self.engine.store.change, change)
-        if isinstance(written, Records):
+        if isinstance(written, Ledger):
             self._last_word = word
-            for request in set().union(*done.values()):
+            for request in done:
                 log.info("request finished: there is nothing left to do", request=request.scope)
         return written
 
-    def _finished(self, alert: str, steps: Mapping[str, Step]) -> set[Request]:
-        requests = self._requests[alert]
+    def _finished(self, alert: str, steps: Mapping[str, Progress]) -> set[Request]:
+        requests = [request for request in self._requests if request.alert == alert]
         answering = [action for action in self._listed if alert in action.alerts]
         if not answering:
             return set()  # Another replica may have other actions.
@@ -155,18 +153,18 @@ class Worker:
         finished -= look.blind_spots(scopes).keys()
         return {request for request in requests if request.scope in finished}
 
-    def _rehearsals(self, steps: Mapping[str, Step], now: float) -> Iterator[Act]:
+    def _rehearsals(self, steps: Mapping[str, Progress], now: float) -> Iterator[Attempt]:
         for action, step in steps.items():
             for disk, hold in step.holds.items():
                 if hold.reason is Reason.DRY_RUN:
                     by, why = self.engine.holder, step.look.subjects[disk].why
-                    yield Act(
-                        uuid.uuid4().hex, action, by, disk, now, why, Ending.DRY_RUN, hold.detail
+                    yield Attempt(
+                        uuid.uuid4().hex, action, by, disk, now, why, Outcome.DRY_RUN, hold.detail
                     )
 
-    def _check_health(self, steps: Mapping[str, Step], records: Records | Unknown) -> None:
+    def _check_health(self, steps: Mapping[str, Progress], ledger: Ledger | Unknown) -> None:
         report = steps[DETACH].look.report
-        obstacles = [records.cause] if isinstance(records, Unknown) else []
+        obstacles = [ledger.cause] if isinstance(ledger, Unknown) else []
         if report.outage:
             obstacles.append(report.outage)
         elif not self._is_permitted:
@@ -177,10 +175,10 @@ class Worker:
         unseen = (spot.cause for step in steps.values() for spot in step.blind_spots.values())
         self._problems.update({*obstacles, *report.unread, *unseen})
 
-    def _end_pass(self, records: Records | Unknown) -> None:
-        if isinstance(records, Records):
-            self._records = records
-        self._metrics.show_records(records, self._clock.now())
+    def _end_pass(self, ledger: Ledger | Unknown) -> None:
+        if isinstance(ledger, Ledger):
+            self._ledger = ledger
+        self._metrics.show_ledger(ledger, self._clock.now())
         self._metrics.show_health(self._clock.skew, self.engine.store.restores)
         self._metrics.last_pass.set(self._clock.now())
 
@@ -190,6 +188,5 @@ def _scope(action: Action, request: Request) -> Scope:
     return scope.whole_vm if action.is_about_whole_vms and scope.names_a_vm else scope
 
 
-def _has_loose_ends(records: Records) -> bool:
-    journal = records.journal
-    return bool(journal.exposures) or any(act.outcome is None for act in journal.acts)
+def _has_loose_ends(ledger: Ledger) -> bool:
+    return bool(ledger.exposures or ledger.under_way())

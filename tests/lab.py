@@ -98,7 +98,9 @@ class Replica:
 
     def alert(self, *nodes, **labels):
         scopes = [Scope(k8s_node=node, **labels) for node in nodes or ["worker-1"]]
-        self.store.update(lambda ledger: ledger.with_alerts(scopes, (), self._clock.now()))
+        self.store.change(
+            lambda old: old.with_alerts("CsiGhostDisk", scopes, (), self._clock.now())
+        )
         return self
 
     def notify(self, *alerts):

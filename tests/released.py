@@ -4,7 +4,7 @@ import subprocess
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-RELEASED = "ad755f9"
+RELEASED = "c5a4b63"
 
 
 def extract(directory):

@@ -72,7 +72,7 @@ def test_every_kind_has_its_row():
 
 
 def test_the_guards_are_documented_in_the_order_in_which_they_run():
-    in_order = [guard.__name__ for guard in GUARDS]
+    in_order = [guard.reason for guard in GUARDS]
     assert list(table("safety.md", "Guards")) == in_order
     assert {*in_order, *table("safety.md", "The other actions")} == set(Reason)
 

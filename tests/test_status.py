@@ -37,8 +37,10 @@ def test_status_shows_the_whole_ledger_and_the_fences(lab, command):
     status = json.loads(command("status", "-o", "json").out)
     assert (status["complete"], status["budget_remaining"]) == (True, 4)
     assert status["storm_seen_at"] is None
-    for key in ("requests", "holds", "backoffs", "pauses", "attempts"):
+    for key in ("requests", "holds", "backoffs", "pauses"):
         assert lab.ledger[key][0].items() <= status[key][0].items()
+    for key in ("id", "by", "disk", "drive", "started_at", "counts_until", "lands_by", "outcome"):
+        assert status["attempts"][0][key] == attempt[key]
     assert status["attempts"][0]["undo"] == f"ghostctl undo {attempt['id']} --apply"
     assert (status["fences"][0]["name"], len(status["exposed"])) == (fence, 1)
 

@@ -149,7 +149,7 @@ async def test_a_full_ledger_asks_for_the_rest_again_and_still_works(lab, replic
 async def test_what_cannot_be_stored_gets_a_503(lab, post):
     with lab.sim.fail(500, method="PATCH"):
         assert await post(payload(alert(vmid="201"))) == 503
-    lab.write_ledger('{"version": 2}')
+    lab.write_ledger('{"version": 3}')
     assert await post(payload(alert(vmid="201"))) == 503
 
 
@@ -192,8 +192,7 @@ async def test_an_alert_is_taken_only_if_a_listed_action_answers_it(lab, post, a
     client = await aiohttp_client(build_app(replica.service))
     both = payload(missing, alert("resolved", vmid="201"), alert(vmid="202"))
     assert (await client.post("/webhook", json=both)).status == 202
-    stored = replica.store.records().requests(lab.clock.now())
-    assert {name: [r.scope.vmid for r in its] for name, its in stored.items()} == {
+    assert {r["alert"]: [r["scope"]["vmid"]] for r in lab.ledger["requests"]} == {
         "CsiGhostDisk": [202],
         "CsiGhostMissingDisk": [201],
     }

@@ -6,9 +6,8 @@ from typing import Self
 from msgspec import Struct
 
 from csi_ghost.diagnosis.findings import Finding
-from csi_ghost.ledger.journal import QUIET_FOR, TRIED_FOR, Act, Ending
-from csi_ghost.ledger.ledger import Disk, Pause
-from csi_ghost.ledger.records import Records
+from csi_ghost.ledger.entries import QUIET_FOR, TRIED_FOR, Attempt, Disk, Outcome, Pause
+from csi_ghost.ledger.ledger import Ledger
 from csi_ghost.proxmox.vms import VmId
 from csi_ghost.settings import RemediatorSettings, Settings
 from csi_ghost.volumes import VolumeId
@@ -17,17 +16,17 @@ from csi_ghost.volumes import VolumeId
 class Context(Struct, frozen=True):
     """The flags make a printed line reach the same clusters as the command that printed it."""
 
-    records: Records | None = None
+    ledger: Ledger | None = None
     flags: tuple[str, ...] = ()
     kubectl_flags: tuple[str, ...] = ()
     rules: RemediatorSettings = RemediatorSettings()
 
     @classmethod
-    def of(cls, settings: Settings, records: Records | None = None) -> Self:
+    def of(cls, settings: Settings, ledger: Ledger | None = None) -> Self:
         kubernetes = settings.kubernetes
         given = {"--kubeconfig": kubernetes.kubeconfig, "--context": kubernetes.context}
         kubectl_flags = tuple(f"{flag}={value}" for flag, value in given.items() if value)
-        return cls(records, settings.flags, kubectl_flags, settings.remediator)
+        return cls(ledger, settings.flags, kubectl_flags, settings.remediator)
 
     def ghostctl(self, *words: str) -> str:
         return shlex.join(["ghostctl", *words, *self.flags])
@@ -36,15 +35,15 @@ class Context(Struct, frozen=True):
         return shlex.join(["kubectl", *words, *self.kubectl_flags])
 
     @property
-    def _known(self) -> Records:
-        return self.records or Records()
+    def _known(self) -> Ledger:
+        return self.ledger or Ledger()
 
     def remembers_storm(self, now: float) -> bool:
         """Kubernetes may look whole again before it is."""
-        return self._known.ledger.storm_left(now) > 0
+        return self._known.storm_left(now) > 0
 
     def pauses_of(self, finding: Finding, now: float) -> list[Pause]:
-        return [p for p in self._known.ledger.active_pauses(now) if p.scope.covers(finding)]
+        return [p for p in self._known.active_pauses(now) if p.scope.covers(finding)]
 
     def resume(self, pause: Pause) -> str:
         """A pause ends only by the flags that made it."""
@@ -52,21 +51,23 @@ class Context(Struct, frozen=True):
         return self.ghostctl("resume", *(w for f, name in given.items() if name for w in (f, name)))
 
     def exposed_on(self, vm: VmId, now: float) -> list[Disk]:
-        return [e.disk for e in self._known.journal.exposed(now) if e.disk.vm == vm]
+        return [e.disk for e in self._known.exposed(now) if e.disk.vm == vm]
 
     def cap_spent_until(self, action: str, now: float) -> float | None:
         cap, window = self.rules.max_detaches, self.rules.window
         ends = sorted(
             max(act.counts_until, act.started_at + window, now)
-            for act in self._known.attempts()
+            for act in self._known.attempts
             if act.action == action and act.counts_at(now, window)
         )
         return ends[-cap] if 0 < cap <= len(ends) else None
 
-    def last_reattach(self, node: str | None, volume: VolumeId | None, now: float) -> Act | None:
+    def last_reattach(
+        self, node: str | None, volume: VolumeId | None, now: float
+    ) -> Attempt | None:
         acts = (
             act
-            for act in reversed(self._known.journal.acts_of("reattach"))
+            for act in reversed(self._known.attempts_of("reattach"))
             if (act.disk.k8s_node, act.disk.volume) == (node, str(volume))
             and (act.outcome is None or now - act.started_at < TRIED_FOR)
         )
@@ -75,23 +76,23 @@ class Context(Struct, frozen=True):
     def was_written_to(self, finding: Finding, now: float) -> bool:
         return any(
             _is_about(write.disk, finding) and now - write.at <= QUIET_FOR
-            for write in self._known.journal.guest_writes
+            for write in self._known.guest_writes
         )
 
     def has_failed_on(self, vm: VmId) -> bool:
-        return any(backoff.vm == vm for backoff in self._known.ledger.backoffs)
+        return any(backoff.vm == vm for backoff in self._known.backoffs)
 
     def unplugs_fail(self, vm: VmId, now: float) -> bool:
         """One failure earns another try once its back-off is over. A second one does not."""
-        backoffs = self._known.ledger.backoffs
+        backoffs = self._known.backoffs
         return any(b.vm == vm and (now < b.until or b.failures > 1) for b in backoffs)
 
     def has_reattached(self, finding: Finding, now: float) -> bool:
         return any(
             _is_about(act.disk, finding)
-            and act.outcome not in (None, Ending.REJECTED)
+            and act.outcome not in (None, Outcome.REJECTED)
             and now - act.started_at < TRIED_FOR
-            for act in self._known.journal.acts_of("reattach")
+            for act in self._known.attempts_of("reattach")
         )
 
 

@@ -1,1 +1,1 @@
-"""The stored formats: what replicas and `ghostctl` remember together, and the page may read."""
+"""What the replicas and `ghostctl` remember together, and the page may read."""

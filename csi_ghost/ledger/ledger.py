@@ -1,172 +1,95 @@
-"""What replicas and `ghostctl` remember together. This is a stored format: version 1.
+"""The ledger, in format 2.
 
-Times are Unix seconds. Every change is a pure function, so that a lost compare-and-swap can
-simply apply it again.
+Every change is a pure function, so that a lost compare-and-swap can simply apply it again.
 """
 
-import shlex
 from collections import Counter
-from collections.abc import Collection, Iterable
-from enum import StrEnum
-from typing import Self
+from collections.abc import Collection, Iterable, Sequence
+from typing import Self, TypeVar
 
 import msgspec
-from msgspec import Struct
 from msgspec.structs import replace
 
+from csi_ghost.ledger.entries import (
+    DETACH,
+    QUIET_FOR,
+    Attempt,
+    Backoff,
+    Disk,
+    Exposure,
+    GuestWrite,
+    Held,
+    Outcome,
+    Pause,
+    Presence,
+    Request,
+    Stored,
+)
 from csi_ghost.ledger.scope import Scope
-from csi_ghost.proxmox.vms import VmId
 from csi_ghost.volumes import SLOTS
 
-VERSION = 1
-REQUEST_LIFE = 6 * 3600
+T = TypeVar("T", Attempt, Held)
+
+VERSION = 2
 MAX_PAUSES = 100
-RECENT_ATTEMPTS = 50
-HOLDS_SHOWN = 100
 CALM_AFTER = 15 * 60
 
+_DETACHES_KEPT = 50
+_MOST_KEPT = 100
+_FAILURE_SHOWN_FOR = 3600
 _FIRST_BACKOFF = 5 * 60
 _LONGEST_BACKOFF = 2 * 3600
 _FAILURES_FORGOTTEN_AFTER = 24 * 3600
 # A ConfigMap holds 1 MiB. Requests get less than half, so they can never crowd out an attempt.
-_REQUEST_BYTES = 400_000
+_REQUEST_BYTES = 490_000
 
 
 def backoff_after(earlier_failures: int) -> int:
     return min(_FIRST_BACKOFF << min(earlier_failures, 8), _LONGEST_BACKOFF)
 
 
-class Outcome(StrEnum):
-    DETACHED = "detached"
-    FAILED = "failed"
-    REJECTED = "rejected"
-    UNKNOWN = "unknown"
-
-
-class Disk(Struct, frozen=True, forbid_unknown_fields=True):
-    """What an action is about, as it is recorded and announced."""
-
-    pve_cluster: str
-    vmid: int
-    k8s_node: str
-    slot: str
-    volume: str
-    node_uid: str = ""
-    claim_namespace: str = ""
-    claim: str = ""
-    claim_uid: str = ""
-
-    @property
-    def vm(self) -> VmId:
-        return VmId(self.pve_cluster, self.vmid)
-
-    @property
-    def key(self) -> tuple[Scope, str]:
-        """What stays the same when its claim changes."""
-        return self.scope, self.slot
-
-    @property
-    def scope(self) -> Scope:
-        return Scope(self.pve_cluster, self.vmid, self.k8s_node, self.volume or None)
-
-
-class Request(Struct, frozen=True, forbid_unknown_fields=True):
-    scope: Scope
-    alerted_at: float
-
-    def is_open(self, now: float) -> bool:
-        return now < self.alerted_at + REQUEST_LIFE
-
-
-def merge_requests(
-    known: Iterable[Request],
-    firing: Iterable[Scope],
-    resolved: Collection[Scope],
-    now: float,
-    room: int,
-) -> tuple[Request, ...]:
-    """Duplicates merge. When `room` bytes are full, the newest requests are left out.
-
-    More volumes than one VM has slots cannot all be in it, and become one request for the VM.
-    """
-    merged = {r.scope: r for r in known if r.is_open(now) and r.scope not in resolved}
-    merged |= {scope: Request(scope, now) for scope in firing}
-    crowd = Counter(scope.whole_vm for scope in merged)
-    kept: dict[Scope, Request] = {}
-    for scope, request in merged.items():
-        if scope.names_a_vm and crowd[scope.whole_vm] > len(SLOTS):
-            request = Request(scope.whole_vm, now)
-        if request.scope not in kept:
-            room -= len(msgspec.json.encode(request)) + 1
-            if room < 0:
-                break
-            kept[request.scope] = request
-    return tuple(kept.values())
-
-
-class Attempt(Struct, frozen=True, forbid_unknown_fields=True):
-    """It is recorded before anything is sent. `outcome` is None until that is over."""
-
-    id: str
-    by: str
-    disk: Disk
-    drive: str
-    started_at: float
-    counts_until: float
-    lands_by: float
-    outcome: Outcome | None = None
-    detail: str = ""
-
-    @property
-    def undo(self) -> str:
-        """Not a bare `qm set`, which would unplug whatever has taken the slot since."""
-        return shlex.join(["ghostctl", "undo", self.id, "--apply"])
-
-    def counts_at(self, now: float, window: float) -> bool:
-        """By its maker's window or by ours, whichever is longer."""
-        until = max(self.counts_until, self.started_at + window)
-        return self.outcome is not Outcome.REJECTED and now < until
-
-
-class Backoff(Struct, frozen=True, forbid_unknown_fields=True):
-    pve_cluster: str
-    vmid: int
-    failures: int
-    until: float
-
-    @property
-    def vm(self) -> VmId:
-        return VmId(self.pve_cluster, self.vmid)
-
-
-class Pause(Struct, frozen=True, forbid_unknown_fields=True):
-    scope: Scope
-    reason: str
-    by: str
-    since: float
-    until: float | None
-
-
-class HeldDisk(Struct, frozen=True, forbid_unknown_fields=True):
-    """For `ghostctl status`. No decision reads it."""
-
-    disk: Disk
-    reason: str
-    detail: str
-    since: float
-
-
-class Ledger(Struct, frozen=True, forbid_unknown_fields=True):
+class Ledger(Stored, frozen=True):
     version: int = VERSION
+    # How many writes there have been, and a random mark of each of the last few.
+    serial: int = 0
+    trail: tuple[str, ...] = ()
     requests: tuple[Request, ...] = ()
+    # Oldest first.
     attempts: tuple[Attempt, ...] = ()
+    # What a dry run would have done.
+    rehearsals: tuple[Attempt, ...] = ()
+    # Attaches that were refused, or would have been.
+    refusals: tuple[Attempt, ...] = ()
     backoffs: tuple[Backoff, ...] = ()
     pauses: tuple[Pause, ...] = ()
-    holds: tuple[HeldDisk, ...] = ()
+    holds: tuple[Held, ...] = ()
+    exposures: tuple[Exposure, ...] = ()
+    guest_writes: tuple[GuestWrite, ...] = ()
     storm_seen_at: float | None = None
+    alerts_heard_at: float | None = None
+    presence: Presence | None = None
 
-    def open_requests(self, now: float) -> tuple[Request, ...]:
-        return tuple(r for r in self.requests if r.is_open(now))
+    def open_requests(self, now: float) -> list[Request]:
+        return [request for request in self.requests if request.is_open(now)]
+
+    def attempts_of(self, action: str) -> list[Attempt]:
+        return [attempt for attempt in self.attempts if attempt.action == action]
+
+    def under_way(self) -> list[Attempt]:
+        return [attempt for attempt in self.attempts if attempt.outcome is None]
+
+    def history(self) -> list[Attempt]:
+        every = *self.attempts, *self.rehearsals, *self.refusals
+        return sorted(every, key=lambda attempt: attempt.started_at)
+
+    def failures(self, now: float) -> list[Attempt]:
+        """The recent attempts that went wrong, and that no later one made good."""
+        ended = (a for a in self.attempts if a.outcome not in (None, Outcome.REJECTED))
+        latest = {(attempt.action, attempt.disk.key): attempt for attempt in ended}
+        return [a for a in latest.values() if a.went_wrong and now - a.step_at < _FAILURE_SHOWN_FOR]
+
+    def budget_left(self, action: str, cap: int, window: float, now: float) -> int:
+        return max(cap - sum(a.counts_at(now, window) for a in self.attempts_of(action)), 0)
 
     def active_pauses(self, now: float) -> tuple[Pause, ...]:
         return tuple(pause for pause in self.pauses if pause.until is None or now < pause.until)
@@ -174,35 +97,61 @@ class Ledger(Struct, frozen=True, forbid_unknown_fields=True):
     def active_backoffs(self, now: float) -> tuple[Backoff, ...]:
         return tuple(backoff for backoff in self.backoffs if now < backoff.until)
 
+    def exposed(self, now: float) -> list[Exposure]:
+        return [exposure for exposure in self.exposures if exposure.needs_a_person(now)]
+
+    def last_guest_write(self, disk: Disk) -> float:
+        return max((w.at for w in self.guest_writes if w.disk.key == disk.key), default=0)
+
     def storm_left(self, now: float) -> float:
         """For how many more seconds the last storm holds all work."""
         return max((self.storm_seen_at or 0) + CALM_AFTER - now, 0)
 
-    def budget_left(self, cap: int, window: float, now: float) -> int:
-        return max(cap - sum(attempt.counts_at(now, window) for attempt in self.attempts), 0)
+    def with_alerts(
+        self, alert: str, firing: Iterable[Scope], resolved: Collection[Scope], now: float
+    ) -> Self:
+        """Duplicates merge. When the room is full, the newest requests are left out.
 
-    def with_alerts(self, firing: Iterable[Scope], resolved: Collection[Scope], now: float) -> Self:
-        requests = merge_requests(self.requests, firing, resolved, now, _REQUEST_BYTES)
-        return replace(self, requests=requests)
+        More volumes than one VM has slots cannot all be in it, and become one request for the VM.
+        """
+        known = (r for r in self.open_requests(now) if r.alert != alert or r.scope not in resolved)
+        merged = {(r.alert, r.scope): r for r in known}
+        merged |= {(alert, scope): Request(alert, scope, now) for scope in firing}
+        crowd = Counter((name, scope.whole_vm) for name, scope in merged)
+        kept: dict[tuple[str, Scope], Request] = {}
+        room = _REQUEST_BYTES
+        for (name, scope), request in merged.items():
+            if scope.names_a_vm and crowd[name, scope.whole_vm] > len(SLOTS):
+                request = Request(name, scope.whole_vm, now)
+            if (name, request.scope) not in kept:
+                room -= len(msgspec.json.encode(request)) + 1
+                if room < 0:
+                    break
+                kept[name, request.scope] = request
+        return replace(self, requests=tuple(kept.values()))
 
     def without_requests(self, done: Collection[Request], now: float) -> Self:
         """One that was alerted again in the meantime differs in its time, and stays."""
         return replace(self, requests=tuple(r for r in self.open_requests(now) if r not in done))
 
     def with_attempt(self, attempt: Attempt, now: float) -> Self:
-        """Add an attempt, or record its outcome along with the VM's back-off."""
-        # A VM's rejections are dropped at its next attempt, or they would push out undo records.
-        kept = {
-            a.id: a
-            for a in self.attempts
-            if a.outcome is not Outcome.REJECTED or a.disk.vm != attempt.disk.vm
-        }
+        """Add an attempt, or bring it and its VM's back-off up to date."""
+        # A VM's rejections go at its next attempt, or they would push out what `undo` needs.
+        outdated = Outcome.REJECTED, attempt.action, attempt.disk.vm
+        kept = {a.id: a for a in self.attempts if (a.outcome, a.action, a.disk.vm) != outdated}
         attempts = list((kept | {attempt.id: attempt}).values())
-        older, recent = attempts[:-RECENT_ATTEMPTS], attempts[-RECENT_ATTEMPTS:]
-        counting = [a for a in older if a.counts_at(now, 0)]
-        return replace(
-            self, attempts=(*counting, *recent), backoffs=self._backoffs_after(attempt, now)
-        )
+        detaches, others = _split(attempts)
+        recent = {a.id for a in (*detaches[-_DETACHES_KEPT:], *others[-_MOST_KEPT:])}
+        still = (a for a in attempts if a.id in recent or not a.outcome or a.counts_at(now, 0))
+        backoffs = self._backoffs_after(attempt, now) if attempt.action == DETACH else self.backoffs
+        return replace(self, attempts=tuple(still), backoffs=backoffs)
+
+    def with_rehearsals(self, attempts: Iterable[Attempt]) -> Self:
+        """Each is listed once, from the first time that a dry run would have made it."""
+        known = {(a.action, a.disk.key): a for a in self.rehearsals}
+        for attempt in attempts:
+            known.setdefault((attempt.action, attempt.disk.key), attempt)
+        return replace(self, rehearsals=tuple(known.values())[-_MOST_KEPT:])
 
     def with_pause(self, pause: Pause) -> Self:
         """It replaces none, or a short pause could end a colleague's long one."""
@@ -211,10 +160,27 @@ class Ledger(Struct, frozen=True, forbid_unknown_fields=True):
     def without_pauses(self, ended: Collection[Pause]) -> Self:
         return replace(self, pauses=tuple(pause for pause in self.pauses if pause not in ended))
 
-    def with_holds(self, holds: Iterable[HeldDisk]) -> Self:
-        known = {(held.disk, held.reason): held for held in self.holds}
-        merged = [known.get((held.disk, held.reason), held) for held in holds]
-        return replace(self, holds=tuple(merged[:HOLDS_SHOWN]))
+    def with_holds(self, holds: Iterable[Held]) -> Self:
+        known = {(held.action, held.disk, held.reason): held for held in self.holds}
+        detaches, others = _split([known.get((h.action, h.disk, h.reason), h) for h in holds])
+        return replace(self, holds=(*detaches[:_MOST_KEPT], *others[:_MOST_KEPT]))
+
+    def with_exposure(self, exposure: Exposure) -> Self:
+        return replace(self, exposures=(*self.without_exposure(exposure).exposures, exposure))
+
+    def without_exposure(self, exposure: Exposure) -> Self:
+        others = (e for e in self.exposures if e.attempt != exposure.attempt)
+        return replace(self, exposures=tuple(others))
+
+    def without_settled_exposures(self, disk: Disk) -> Self:
+        """For a disk that is out of its slot. One whose delete may yet land stays."""
+        others = (e for e in self.exposures if e.disk.key != disk.key or e.lands_by)
+        return replace(self, exposures=tuple(others))
+
+    def with_guest_writes(self, writes: Iterable[GuestWrite], now: float) -> Self:
+        latest = {w.disk.key: w for w in sorted((*self.guest_writes, *writes), key=lambda w: w.at)}
+        recent = [write for write in latest.values() if now - write.at <= QUIET_FOR]
+        return replace(self, guest_writes=tuple(recent[-_MOST_KEPT:]))
 
     def with_storm(self, seen_at: float) -> Self:
         return replace(self, storm_seen_at=max(seen_at, self.storm_seen_at or 0))
@@ -225,7 +191,7 @@ class Ledger(Struct, frozen=True, forbid_unknown_fields=True):
         previous = backoffs.get(vm, Backoff(vm.region, vm.vmid, 0, now))
         if attempt.outcome is Outcome.DETACHED and previous.until <= now:
             backoffs.pop(vm, None)
-        elif attempt.outcome in (Outcome.FAILED, Outcome.UNKNOWN):
+        elif attempt.went_wrong:
             until = now + backoff_after(previous.failures)
             if attempt.outcome is Outcome.UNKNOWN:
                 until = max(until, attempt.lands_by)
@@ -233,3 +199,8 @@ class Ledger(Struct, frozen=True, forbid_unknown_fields=True):
                 previous, failures=previous.failures + 1, until=max(until, previous.until)
             )
         return tuple(backoffs.values())
+
+
+def _split(entries: Sequence[T]) -> tuple[list[T], list[T]]:
+    """Those of detaches, and the rest. Each has its own room, so neither pushes the other out."""
+    return [e for e in entries if e.action == DETACH], [e for e in entries if e.action != DETACH]

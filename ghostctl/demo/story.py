@@ -11,7 +11,7 @@ from csi_ghost.advice import Advisor, Context
 from csi_ghost.clock import SystemClock
 from csi_ghost.diagnosis.report import Report
 from csi_ghost.errors import SettingsError
-from csi_ghost.ledger.reading import read_records
+from csi_ghost.ledger.format import read_ledger
 from csi_ghost.settings import load_settings
 from csi_ghost.text import counted
 from ghostctl.demo.alerting import alerting, exported_ghosts
@@ -113,7 +113,7 @@ def _scan(config: Path) -> tuple[Report, Context]:
     """The context keeps a pasted line from reaching the reader's real cluster."""
     settings = load_settings([config], {})
     with Observer(settings, SystemClock()) as observer:
-        return observer.refresh(), Context.of(settings, read_records(observer.kube))
+        return observer.refresh(), Context.of(settings, read_ledger(observer.kube))
 
 
 def _testify(terminal: Terminal, world: World, scripted: list[Mishap]) -> Exit:

@@ -1,1 +1,1 @@
-"""What acts: one module per action, all of the shape in `action.py`, and their writes."""
+"""One module for each action, all of the shape in `remediator/action.py`."""

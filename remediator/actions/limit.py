@@ -16,17 +16,18 @@ from csi_ghost.errors import ApiError
 from csi_ghost.kube import wire
 from csi_ghost.kube.objects import ORIGINAL_LIMIT, Cluster, Node
 from csi_ghost.kube.writer import Page, decode
-from csi_ghost.ledger.journal import Act, Ending
-from csi_ghost.ledger.records import GHOST_ALERT, Records
+from csi_ghost.ledger.entries import GHOST_ALERT, Attempt, Outcome
+from csi_ghost.ledger.ledger import Ledger
 from csi_ghost.ledger.scope import Scope
 from csi_ghost.permissions import CSI_DRIVERS, CSI_NODES, Right, action_rights
 from csi_ghost.text import counted
 from csi_ghost.volumes import DRIVER, DRIVER_SLOTS
 from remediator import guards, needs
-from remediator.action import Action, Result, Scene, Subject, plan
-from remediator.case import Hold, Matter, Policy, Reason
+from remediator.action import Action, Plan, Scene, Subject, Write
+from remediator.case import Case, Hold, Policy, Reason
+from remediator.guards import guard
 from remediator.observer import Observer
-from remediator.turn import StandDownError, Turn
+from remediator.tools import Tools
 
 NAME = "limit"
 _LOWERING, _RAISING, _IMMUTABLE = "lower", "raise", "immutable"
@@ -54,10 +55,14 @@ class _Goal(Struct, frozen=True):
     why: str
 
 
-def unsupported(case: Matter) -> str | None:
+@guard(Reason.UNSUPPORTED)
+def unsupported(case: Case) -> str | None:
     """Where the count cannot be lowered, or would not stay so, a person must cordon the node."""
-    acts = case.journal.acts_of(NAME)
-    if any(act.step == _IMMUTABLE and case.now - act.step_at < _IMMUTABLE_FOR for act in acts):
+    attempts = case.ledger.attempts_of(NAME)
+    if any(
+        attempt.step == _IMMUTABLE and case.now - attempt.step_at < _IMMUTABLE_FOR
+        for attempt in attempts
+    ):
         cause: str | None = _OLD_KUBERNETES
     elif case.vm.node.attach_limit is None:
         cause = "the node has no count that could be restored"
@@ -66,7 +71,8 @@ def unsupported(case: Matter) -> str | None:
     return cause and _cordon_instead(cause, case)
 
 
-def too_many_nodes(case: Matter) -> str | None:
+@guard(Reason.TOO_MANY_NODES)
+def too_many_nodes(case: Case) -> str | None:
     """If many nodes look wedged, we are more likely wrong, and pods need somewhere to go."""
     nodes = [node for node in case.cluster.nodes.values() if node.driver_node_id is not None]
     limited, most = sum(node.original_limit is not None for node in nodes), max(len(nodes) // 3, 1)
@@ -75,14 +81,16 @@ def too_many_nodes(case: Matter) -> str | None:
     return None
 
 
-def unknown(case: Matter) -> str | None:
+@guard(Reason.UNKNOWN)
+def unknown(case: Case) -> str | None:
     """A damaged slot that the monitor failed to show is not a cause that has gone."""
-    return None if _is_off(case.policy) else guards.unknown(case)
+    return None if _is_off(case.policy) else guards.unknown.check(case)
 
 
-def unconfirmed(case: Matter) -> str | None:
+@guard(Reason.UNCONFIRMED)
+def unconfirmed(case: Case) -> str | None:
     """A cause that comes and goes must not move the count each time. Being switched off does."""
-    return None if _is_off(case.policy) else guards.unconfirmed(case)
+    return None if _is_off(case.policy) else guards.unconfirmed.check(case)
 
 
 LOWER_GUARDS = (
@@ -109,51 +117,48 @@ RAISE_GUARDS = (
 )
 
 
-def adjust(turn: Turn, case: Matter) -> Result:
+def adjust(tools: Tools, case: Case, new: Attempt) -> Write | None:
     """One patch, of the count and the annotation together."""
-    case = turn.confirm(case)
-    node, kube = case.vm.node, turn.tools.observer.kube
+    node, kube = case.vm.node, tools.observer.kube
     findings = case.report.findings_by_vm()[case.disk.vm]
-    records = Records(case.ledger, case.journal)
-    goal = _goal(Scene(case.vm, findings, case.cluster, records, case.policy, case.now))
+    goal = _goal(Scene(case.vm, findings, case.cluster, case.ledger, case.policy, case.now))
     named = f"metadata.name={node.name}"
     stored = next(kube.list(CSI_NODES, Page[_CsiNode], fieldSelector=named), None)
     patch = stored and _patch(stored, node, goal)
     if not patch:
-        raise StandDownError(None)
-    is_lower = _is_lower(goal, node)
-    act = turn.draft(case, _LOWERING if is_lower else _RAISING, is_capped=is_lower)
-    act = replace(act, count=goal.count)
-    turn.record(case, act)
-    if obstacle := turn.obstacle():
-        return turn.finish(case, act, Ending.REJECTED, obstacle)
-    try:
-        kube.patch(CSI_NODES, node.name, patch)
-    except ApiError as error:
-        if error.status == 422 and "immutable" in str(error):
-            turn.finish(case, replace(act, step=_IMMUTABLE), Ending.REJECTED, _OLD_KUBERNETES)
-            return Hold(Reason.UNSUPPORTED, _cordon_instead(_OLD_KUBERNETES, case))
-        if error.status == 409 or not error.was_sent:
-            return turn.finish(case, act, Ending.REJECTED, str(error))
-        if error.status is None or error.status >= 500:
-            return act  # A later look settles it.
-        return turn.finish(case, act, Ending.FAILED, str(error))
-    return _done(turn, case, act)
+        return None
+    attempt = replace(new, step=_LOWERING, count=goal.count, lands_by=0)
+    if not _is_lower(goal, node):
+        attempt = replace(attempt, step=_RAISING, counts_until=0)
+
+    def send() -> Attempt | Hold:
+        try:
+            kube.patch(CSI_NODES, node.name, patch)
+        except ApiError as error:
+            if error.status == 422 and "immutable" in str(error):
+                refused = replace(attempt, step=_IMMUTABLE)
+                tools.record(refused.ended(Outcome.REJECTED, _OLD_KUBERNETES))
+                return Hold(Reason.UNSUPPORTED, _cordon_instead(_OLD_KUBERNETES, case))
+            if error.status == 409 or not error.was_sent:
+                return attempt.ended(Outcome.REJECTED, str(error))
+            if error.status is None or error.status >= 500:
+                return attempt  # A later look settles it.
+            return attempt.ended(Outcome.FAILED, str(error))
+        return _done(attempt)
+
+    return Write(attempt, send)
 
 
-def settle(turn: Turn, case: Matter) -> Act:
+def settle(_: Tools, case: Case, _new: Attempt) -> Attempt:
     """After a crash, or a patch that went unanswered. The count tells which way it went."""
-    case = turn.confirm(case)
-    assert case.act is not None
-    turn.record(case, case.act)
-    if case.vm.node.attach_limit == case.act.count:
-        return _done(turn, case, case.act)
-    return turn.finish(case, case.act, Ending.UNKNOWN, "its patch has not changed the count")
+    assert case.attempt is not None
+    if case.vm.node.attach_limit == case.attempt.count:
+        return _done(case.attempt)
+    return case.attempt.ended(Outcome.UNKNOWN, "its patch has not changed the count")
 
 
-def _done(turn: Turn, case: Matter, act: Act) -> Act:
-    event = "AttachLimitLowered" if act.step == _LOWERING else "AttachLimitRestored"
-    return turn.finish(case, act, Ending.DONE, f"the node's count is now {act.count}", event)
+def _done(attempt: Attempt) -> Attempt:
+    return attempt.ended(Outcome.DONE, f"the node's count is now {attempt.count}")
 
 
 def _patch(stored: _CsiNode, node: Node, goal: _Goal) -> dict[str, object] | None:
@@ -199,9 +204,11 @@ def _is_off(policy: Policy) -> bool:
 
 def _is_ours(scene: Scene, count: int | None, original: int) -> bool:
     """The plugin resets the count whenever it registers, perhaps to a new one."""
-    acts = [a for a in scene.records.journal.acts_of(NAME) if a.disk.k8s_node == scene.vm.node.name]
-    remembers = any(act.step == _LOWERING and act.outcome is Ending.DONE for act in acts)
-    is_known = not remembers or count in {original, *(act.count for act in acts)}
+    attempts = [a for a in scene.ledger.attempts_of(NAME) if a.disk.k8s_node == scene.vm.node.name]
+    remembers = any(
+        attempt.step == _LOWERING and attempt.outcome is Outcome.DONE for attempt in attempts
+    )
+    is_known = not remembers or count in {original, *(attempt.count for attempt in attempts)}
     return count is not None and count <= original and is_known
 
 
@@ -209,7 +216,7 @@ def _is_lower(goal: _Goal, node: Node) -> bool:
     return goal.count is not None and (node.attach_limit is None or goal.count < node.attach_limit)
 
 
-def _cordon_instead(cause: str, case: Matter) -> str:
+def _cordon_instead(cause: str, case: Case) -> str:
     return f"{cause}. Instead: {shlex.join(['kubectl', 'cordon', case.disk.k8s_node])}"
 
 
@@ -225,8 +232,15 @@ def _kubelet_sets_counts(observer: Observer) -> str | None:
 def _subjects(scene: Scene) -> Iterator[Subject]:
     node = scene.vm.node
     is_limited = node.original_limit is not None
-    if acts := scene.under_way(NAME):
-        yield Subject(acts[0].disk, _SETTLE, "settled", acts[0].why, act=acts[0], is_unasked=True)
+    if attempts := scene.under_way(NAME):
+        yield Subject(
+            attempts[0].disk,
+            _SETTLE,
+            "settled",
+            attempts[0].why,
+            attempt=attempts[0],
+            is_unasked=True,
+        )
         return
     is_listed = NAME in scene.policy.settings.actions and node.driver_node_id is not None
     if not (is_limited or is_listed):
@@ -240,14 +254,14 @@ def _subjects(scene: Scene) -> Iterator[Subject]:
         yield Subject(scene.disk(), _RAISE, aim, goal.why, is_unasked=True, needs=rights[:1])
 
 
-def _standing(report: Report, _: Records, policy: Policy, _now: float) -> Iterator[Scope]:
+def _standing(report: Report, _: Ledger, policy: Policy, _now: float) -> Iterator[Scope]:
     if policy.is_service and isinstance(cluster := report.snapshot.cluster, Cluster):
         limited = (node for node in cluster.nodes.values() if node.original_limit is not None)
         yield from (Scope(k8s_node=node.name) for node in limited)
 
 
-_LOWER = plan(LOWER_GUARDS, adjust)
-_RAISE = plan(RAISE_GUARDS, adjust)
-_SETTLE = plan((), settle)
+_LOWER = Plan(LOWER_GUARDS, adjust)
+_RAISE = Plan(RAISE_GUARDS, adjust)
+_SETTLE = Plan((), settle)
 _ALERTS = frozenset({GHOST_ALERT, "CsiGhostQemuUnresponsive", "CsiGhostVmNoFreeSlots"})
 ACTION = Action(NAME, _ALERTS, _subjects, _standing, is_about_whole_vms=True)

@@ -6,7 +6,7 @@ from csi_ghost.clock import rfc3339
 from csi_ghost.diagnosis.report import NodeVm, Report
 from csi_ghost.errors import Unknown, or_unknown
 from csi_ghost.kube.objects import Cluster
-from csi_ghost.ledger.ledger import Attempt, Outcome
+from csi_ghost.ledger.entries import Attempt
 from csi_ghost.proxmox.vms import QemuView, VmStatus
 from csi_ghost.proxmox.writer import Proxmox
 from csi_ghost.reading import Reader
@@ -23,8 +23,7 @@ def obstacle(attempt: Attempt, vm: NodeVm, report: Report, now: float) -> str | 
     assert isinstance(cluster, Cluster)
     assert isinstance(status, VmStatus)
     assert volume is not None
-    may_land = attempt.outcome in (None, Outcome.UNKNOWN) and now < attempt.lands_by
-    if may_land:
+    if attempt.may_yet_land(now):
         return f"a delete of this disk may yet land, until {rfc3339(attempt.lands_by)} at least"
     if any(fence.volume == volume for fence in cluster.fences):
         return "its fence still stands, so its unplug may not be over"

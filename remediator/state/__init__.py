@@ -1,1 +1,1 @@
-"""What remembers: the ledger in its ConfigMap, and the Lease."""
+"""What outlives a process, in Kubernetes: the ledger, the Lease and the fences."""

@@ -11,7 +11,6 @@ from csi_ghost.clock import Clock, rfc3339
 from csi_ghost.errors import ApiError, or_unknown
 from csi_ghost.kube import wire
 from csi_ghost.kube.writer import Kube, decode
-from csi_ghost.logs import log
 from csi_ghost.permissions import LEASE_NAME, LEASES
 from remediator.state.store import OUR_LABELS
 
@@ -41,13 +40,12 @@ class Lease:
         self._kube = kube
         self._clock = clock
         self._version: str | None = None
-        self._first_seen: tuple[str, float] = "", 0
 
     def acquire(self) -> bool:
         data = self._kube.get(LEASES, LEASE_NAME, self._kube.namespace)
         lease = None if data is None else decode(data, _Lease)
         is_ours = lease and lease.spec.holder_identity == self.holder
-        if lease and not is_ours and self._is_held(lease):
+        if lease and not is_ours and lease.spec.is_held_at(self._clock.now()):
             return False
         self._version = lease.metadata.resource_version if lease else None
         return self.renew()
@@ -58,17 +56,6 @@ class Lease:
 
     def release(self) -> None:
         or_unknown(self._write, None)  # If this fails, the Lease runs out by itself.
-
-    def _is_held(self, lease: _Lease) -> bool:
-        """An older release writes its own clock's time, so a Lease also ends by going unrenewed."""
-        if not lease.spec.is_held_at(self._clock.now()):
-            return False
-        if self._first_seen[0] != lease.metadata.resource_version:
-            self._first_seen = lease.metadata.resource_version, self._clock.uptime()
-        if self._clock.uptime() - self._first_seen[1] <= LEASE_SECONDS:
-            return True
-        log.warning("taking over a Lease that is dated ahead", holder=lease.spec.holder_identity)
-        return False
 
     def _write(self, holder: str | None) -> bool:
         spec = {

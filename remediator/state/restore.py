@@ -8,55 +8,42 @@ import secrets
 
 from msgspec.structs import replace
 
-from csi_ghost.ledger.reading import Stored
-from csi_ghost.ledger.records import Records
+from csi_ghost.ledger.format import Revision
+from csi_ghost.ledger.ledger import Ledger
 
 _TRAIL = 16
 
 
-def marked(records: Records) -> Records:
-    """As they are to be written: one step further along the trail."""
-    journal = records.journal
-    trail = (*journal.trail, secrets.token_hex(4))[-_TRAIL:]
-    return replace(records, journal=replace(journal, serial=journal.serial + 1, trail=trail))
+def marked(ledger: Ledger) -> Ledger:
+    """With the serial and the mark of the write that is about to be made."""
+    trail = (*ledger.trail, secrets.token_hex(4))[-_TRAIL:]
+    return replace(ledger, serial=ledger.serial + 1, trail=trail)
 
 
-def went_back(known: Stored, found: Stored) -> bool:
+def went_back(known: Revision, found: Revision) -> bool:
     was, now = known.metadata, found.metadata
     if now.uid != was.uid:
-        # A newer one is a reset, which an operator may ask for.
+        # A newer ConfigMap is a reset, which an operator may ask for.
         created = now.creation_timestamp, was.creation_timestamp
         return bool(created[0] and created[1] and created[0] < created[1])
-    # The version shows the loss of a write by an older release, which leaves no mark.
-    versions = now.resource_version, was.resource_version
-    if all(map(str.isdecimal, versions)) and int(versions[0]) < int(versions[1]):
-        return True
-    # The trail shows a loss that others have written over since.
-    before, after = known.records.journal, found.records.journal
+    before, after = known.ledger, found.ledger
     steps = after.serial - before.serial
+    # Our last mark is missing even if others have written since the restore.
     is_lost = (
         bool(before.trail) and steps < len(after.trail) and before.trail[-1] not in after.trail
     )
     return steps < 0 or is_lost
 
 
-def written_back(known: Records, found: Records, now: float) -> Records:
-    """What either of them has, and a storm. Where both have a thing, ours is the later word."""
-    ledger, journal = found.ledger, found.journal
-    attempts = {a.id: a for a in (*ledger.attempts, *known.ledger.attempts)}
-    backoffs = sorted((*ledger.backoffs, *known.ledger.backoffs), key=lambda b: b.until)
-    acts = {act.id: act for act in (*journal.acts, *known.journal.acts)}
-    exposures = {e.attempt: e for e in (*journal.exposures, *known.journal.exposures)}
-    return Records(
-        replace(
-            ledger.with_storm(now),
-            attempts=tuple(sorted(attempts.values(), key=lambda attempt: attempt.started_at)),
-            backoffs=tuple({backoff.vm: backoff for backoff in backoffs}.values()),
-            pauses=tuple(dict.fromkeys((*ledger.pauses, *known.ledger.pauses))),
-        ),
-        replace(
-            journal.with_guest_writes(known.journal.guest_writes, now),
-            acts=tuple(sorted(acts.values(), key=lambda act: act.started_at)),
-            exposures=tuple(exposures.values()),
-        ),
+def written_back(known: Ledger, found: Ledger, now: float) -> Ledger:
+    """What either of them has, and a storm. Where both have an entry, the known one is newer."""
+    attempts = {a.id: a for a in (*found.attempts, *known.attempts)}
+    backoffs = sorted((*found.backoffs, *known.backoffs), key=lambda b: b.until)
+    exposures = {e.attempt: e for e in (*found.exposures, *known.exposures)}
+    return replace(
+        found.with_storm(now).with_guest_writes(known.guest_writes, now),
+        attempts=tuple(sorted(attempts.values(), key=lambda attempt: attempt.started_at)),
+        backoffs=tuple({backoff.vm: backoff for backoff in backoffs}.values()),
+        pauses=tuple(dict.fromkeys((*found.pauses, *known.pauses))),
+        exposures=tuple(exposures.values()),
     )

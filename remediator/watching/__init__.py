@@ -1,1 +1,1 @@
-"""What decides: looks become cases, and guards hold them. Nothing here writes."""
+"""The survey, the looks and the wait: they make the cases. Nothing here writes."""

@@ -6,19 +6,19 @@ from msgspec import Struct
 
 from csi_ghost.diagnosis.report import Report
 from csi_ghost.errors import Unknown
-from csi_ghost.ledger.ledger import Disk
+from csi_ghost.ledger.entries import Disk
 from csi_ghost.ledger.scope import Scope
 from csi_ghost.proxmox.vms import VmId
 from remediator.action import Subject
-from remediator.case import AnyCase
-from remediator.guards import Hold, first_hold
+from remediator.case import Case, Hold
+from remediator.guards import first_hold
 
 
 class Look(Struct, frozen=True):
     """`missed` are the VMs that matter, and that the look had no time for or did not know of."""
 
     report: Report
-    cases: Mapping[Disk, AnyCase | Unknown]
+    cases: Mapping[Disk, Case | Unknown]
     missed: Set[VmId]
     subjects: Mapping[Disk, Subject] = {}
     # Those that were read for this look. The report has the others as they were last read.

@@ -7,7 +7,7 @@ twin's uuid, or a disk that two VMs hold.
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from msgspec import Struct
 
@@ -15,18 +15,18 @@ from csi_ghost.clock import Clock
 from csi_ghost.diagnosis.report import NodeVm, Report
 from csi_ghost.errors import Unknown
 from csi_ghost.kube.objects import Pod
-from csi_ghost.ledger.ledger import Disk, Ledger
-from csi_ghost.ledger.records import Records
+from csi_ghost.ledger.entries import Disk
+from csi_ghost.ledger.ledger import Ledger
 from csi_ghost.ledger.scope import Scope
 from csi_ghost.proxmox.vms import VmId, VmStatus
-from csi_ghost.volumes import SLOTS
+from remediator import aftermath
 from remediator.action import Action, Plan, Scene, Subject
-from remediator.case import AnyCase, Hold, Matter, Policy, Reason
+from remediator.case import Case, Hold, Policy, Reason, Sighting
 from remediator.needs import Needs
 from remediator.observer import Observer
 from remediator.watching.focus import Focus
 from remediator.watching.look import Look
-from remediator.watching.sightings import Glimpse, Sighting, Sightings
+from remediator.watching.sightings import Sightings
 from remediator.watching.survey import Survey
 
 # What each action has been asked to look into.
@@ -52,11 +52,11 @@ class Lookout:
         self._focus = Focus()
         self._needs = Needs(observer, clock)
         # A wait for one plan does not count for another.
-        self._sightings: dict[Plan[Any], Sightings] = defaultdict(Sightings)
+        self._sightings: dict[Plan, Sightings] = defaultdict(Sightings)
         self._latest: Report | None = None
         self._had_subjects = self._was_idle = False
 
-    def look(self, asked: Asked, records: Records | Unknown) -> dict[str, Look]:
+    def look(self, asked: Asked, ledger: Ledger | Unknown) -> dict[str, Look]:
         report, survey = self._latest or self.survey.report, self.survey
         has_work = any(asked.values()) or self._had_subjects
         if has_work and self._was_idle:
@@ -64,55 +64,55 @@ class Lookout:
         self._was_idle = not has_work
         if report is None or (survey.is_due and has_work):
             report = survey.advance()
-        targets = self._targets(asked, records, report)
-        looks = self._look_in_turn(targets, asked, records)
+        targets = self._targets(asked, ledger, report)
+        looks = self._look_in_turn(targets, asked, ledger)
         look = next(iter(looks.values()))
         if look.report.is_storm and (survey.is_due or not self._storm_is_declared()):
-            targets = self._targets(asked, records, survey.advance())
-            looks = self._look_in_turn(targets, asked, records)
+            targets = self._targets(asked, ledger, survey.advance())
+            looks = self._look_in_turn(targets, asked, ledger)
         elif look.missed - targets:
-            looks = self._look_in_turn(targets | look.missed, asked, records)
+            looks = self._look_in_turn(targets | look.missed, asked, ledger)
         self._had_subjects = any(look.cases for look in looks.values())
         return looks
 
-    def look_again(self, vm: VmId, asked: Asked, records: Records | Unknown) -> dict[str, Look]:
+    def look_again(self, vm: VmId, asked: Asked, ledger: Ledger | Unknown) -> dict[str, Look]:
         self._needs.forget()
-        return self.look_at({vm}, asked, records, consistent=True)
+        return self.look_at({vm}, asked, ledger, consistent=True)
 
     def look_at(
-        self, vms: Set[VmId], asked: Asked, records: Records | Unknown, *, consistent: bool = False
+        self, vms: Set[VmId], asked: Asked, ledger: Ledger | Unknown, *, consistent: bool = False
     ) -> dict[str, Look]:
         started = self._clock.uptime()
         report = self._latest = self._observer.look(vms, consistent=consistent)
         judged = [vm for vm in report.vms if vm.vm.id in vms]
-        every = list(self._subjects(judged, report, records))
+        every = list(self._subjects(judged, report, ledger))
         found = [one for one in every if self._is_wanted(one, asked)]
         pods = self._pods(sorted({one.vm.node.name for one in found}), consistent)
-        failures = [self._failure(one, pods[one.vm.node.name], records) for one in found]
+        failures = [self._failure(one, pods[one.vm.node.name], ledger) for one in found]
         seen = [one for one, failure in zip(found, failures, strict=True) if not failure]
         self._forget_the_gone(judged, every)
         sightings = self._observe(vms, seen, started)
 
-        cases: dict[str, dict[Disk, AnyCase | Unknown]] = {a.name: {} for a in self._actions}
+        cases: dict[str, dict[Disk, Case | Unknown]] = {a.name: {} for a in self._actions}
         subjects: dict[str, dict[Disk, Subject]] = {a.name: {} for a in self._actions}
         for one, failure in zip(found, failures, strict=True):
             disk = one.subject.disk
             sighting = sightings.get((one.subject.plan, disk), Sighting())
             subjects[one.action][disk] = one.subject
             cases[one.action][disk] = failure or self._case(
-                one, report, pods[disk.k8s_node], records, sighting
+                one, report, pods[disk.k8s_node], ledger, sighting
             )
-        missed = self._targets(asked, records, report) - vms
+        missed = self._targets(asked, ledger, report) - vms
         return {name: Look(report, cases[name], missed, subjects[name], vms) for name in cases}
 
-    def restart_wait(self, plan: Plan[Any], disk: Disk) -> None:
+    def restart_wait(self, plan: Plan, disk: Disk) -> None:
         self._sightings[plan].restart(disk)
 
     def _look_in_turn(
-        self, targets: Set[VmId], asked: Asked, records: Records | Unknown
+        self, targets: Set[VmId], asked: Asked, ledger: Ledger | Unknown
     ) -> dict[str, Look]:
         started, vms = self._clock.uptime(), self._focus.choose(targets)
-        looks = self.look_at(vms, asked, records)
+        looks = self.look_at(vms, asked, ledger)
         holds = ((disk, look.hold(disk)) for look in looks.values() for disk in look.cases)
         waiting = {disk.vm for disk, hold in holds if not hold or hold.reason is Reason.UNCONFIRMED}
         self._focus.review(vms, self._clock.uptime() - started, waiting)
@@ -121,9 +121,9 @@ class Lookout:
     def _storm_is_declared(self) -> bool:
         return Ledger(storm_seen_at=self.survey.storm_seen_at).storm_left(self._clock.now()) > 0
 
-    def _targets(self, asked: Asked, records: Records | Unknown, report: Report) -> set[VmId]:
+    def _targets(self, asked: Asked, ledger: Ledger | Unknown, report: Report) -> set[VmId]:
         """The VMs that a scope names. For one that names none, those where subjects were seen."""
-        standing = set(self._standing(report, records))
+        standing = set(self._standing(report, ledger))
         self.has_standing_work = bool(standing)
         scopes = {scope for scopes in asked.values() for scope in scopes}
         named = {scope.whole_vm for scope in scopes | standing if scope.names_a_vm}
@@ -133,22 +133,22 @@ class Lookout:
             if any(scope.covers_vm(vm.region, vm.vmid, node) for scope in named)
         }
         if not all(scope.names_a_vm for scope in scopes):
-            found = self._subjects(report.vms, report, records)
+            found = self._subjects(report.vms, report, ledger)
             targets |= {one.vm.vm.id for one in found if self._is_wanted(one, asked)}
         return targets
 
-    def _standing(self, report: Report, records: Records | Unknown) -> Iterator[Scope]:
-        known = records if isinstance(records, Records) else Records()
+    def _standing(self, report: Report, ledger: Ledger | Unknown) -> Iterator[Scope]:
+        known = ledger if isinstance(ledger, Ledger) else Ledger()
         if not self._policy.read_only:
-            yield from (act.disk.scope for act in known.journal.acts if act.outcome is None)
+            yield from aftermath.standing(report, known, self._clock.now())
             for action in self._actions:
                 yield from action.standing(report, known, self._policy, self._clock.now())
 
     def _subjects(
-        self, vms: Iterable[NodeVm], report: Report, records: Records | Unknown
+        self, vms: Iterable[NodeVm], report: Report, ledger: Ledger | Unknown
     ) -> Iterator[_Found]:
         findings, now = report.findings_by_vm(), self._clock.now()
-        known = records if isinstance(records, Records) else Records()
+        known = ledger if isinstance(ledger, Ledger) else Ledger()
         cluster = report.snapshot.cluster
         for vm in vms:
             assert not isinstance(cluster, Unknown)
@@ -179,10 +179,10 @@ class Lookout:
         return pods
 
     def _failure(
-        self, found: _Found, pods: Sequence[Pod] | Unknown, records: Records | Unknown
+        self, found: _Found, pods: Sequence[Pod] | Unknown, ledger: Ledger | Unknown
     ) -> Unknown | None:
         status = found.vm.status or Unknown("the VM's status has not been read")
-        reads = (records, status, pods, *map(self._needs.ask, found.subject.needs))
+        reads = (ledger, status, pods, *map(self._needs.ask, found.subject.needs))
         return next((read for read in reads if isinstance(read, Unknown)), None)
 
     def _forget_the_gone(self, judged: Sequence[NodeVm], every: Sequence[_Found]) -> None:
@@ -192,15 +192,16 @@ class Lookout:
 
     def _observe(
         self, vms: Set[VmId], seen: Iterable[_Found], started: float
-    ) -> dict[tuple[Plan[Any], Disk], Sighting]:
-        glimpses: dict[Plan[Any], dict[Disk, Glimpse]] = {plan: {} for plan in self._sightings}
+    ) -> dict[tuple[Plan, Disk], Sighting]:
+        by_plan: dict[Plan, dict[Disk, NodeVm]] = {plan: {} for plan in self._sightings}
         for one in seen:
-            if glimpse := _glimpse(one):
-                glimpses.setdefault(one.subject.plan, {})[one.subject.disk] = glimpse
+            status, plan = one.vm.status, one.subject.plan
+            if not plan.needs_qemu or (isinstance(status, VmStatus) and status.writes is not None):
+                by_plan.setdefault(plan, {})[one.subject.disk] = one.vm
         ended = self._clock.uptime()
         return {
             (plan, disk): sighting
-            for plan, its in glimpses.items()
+            for plan, its in by_plan.items()
             for disk, sighting in self._sightings[plan].observe(vms, its, started, ended).items()
         }
 
@@ -209,22 +210,23 @@ class Lookout:
         found: _Found,
         report: Report,
         pods: Sequence[Pod] | Unknown,
-        records: Records | Unknown,
+        ledger: Ledger | Unknown,
         sighting: Sighting,
-    ) -> AnyCase:
+    ) -> Case:
         subject, status, cluster = found.subject, found.vm.status, report.snapshot.cluster
         assert isinstance(status, VmStatus)
         assert not isinstance(cluster, Unknown)
         assert not isinstance(pods, Unknown)
-        assert not isinstance(records, Unknown)
+        assert not isinstance(ledger, Unknown)
         now = self._clock.now()
-        matter = Matter(
+        return Case(
             action=found.action,
             aim=subject.aim,
             why=subject.why,
             disk=subject.disk,
             finding=subject.finding,
-            act=subject.act,
+            attempt=subject.attempt,
+            wait=max(self._policy.settings.confirm_after, subject.least_wait),
             unmet=[a for a in map(self._needs.ask, subject.needs) if isinstance(a, Hold)],
             vm=found.vm,
             status=status,
@@ -234,19 +236,7 @@ class Lookout:
             is_surveyed=self.survey.is_complete and not self._was_idle,
             sighting=sighting,
             storm_seen_at=now if report.is_storm else self.survey.storm_seen_at,
-            ledger=records.ledger,
-            journal=records.journal,
+            ledger=ledger,
             policy=self._policy,
             now=now,
         )
-        case: AnyCase = subject.plan.case(matter)
-        return case
-
-
-def _glimpse(found: _Found) -> Glimpse | None:
-    status, slot = found.vm.status, SLOTS.get(found.subject.disk.slot)
-    writes = status.writes if isinstance(status, VmStatus) else None
-    if writes is None and found.subject.plan.needs_qemu:
-        return None
-    counter = writes.get(slot) if writes and slot is not None else None
-    return Glimpse(counter, found.vm.node.is_ready)

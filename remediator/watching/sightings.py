@@ -7,28 +7,15 @@ from collections.abc import Container, Mapping, Set
 
 from msgspec import Struct
 
-from csi_ghost.ledger.journal import QUIET_FOR
-from csi_ghost.ledger.ledger import Disk
-from csi_ghost.proxmox.vms import VmId
+from csi_ghost.diagnosis.report import NodeVm
+from csi_ghost.ledger.entries import QUIET_FOR, Disk
+from csi_ghost.proxmox.vms import VmId, VmStatus
+from csi_ghost.volumes import SLOTS
+from remediator.case import Sighting
 
 # If a look, or the pause before it, takes longer, a pod could have come, worked and gone unseen.
 MAX_GAP = 30
 _NEVER = float("inf")
-
-
-class Glimpse(Struct, frozen=True):
-    """One look at a subject. `writes` is None if QEMU does not list its slot."""
-
-    writes: int | None
-    node_is_ready: bool
-
-
-class Sighting(Struct, frozen=True):
-    """In seconds, up to the start of the latest look."""
-
-    watched_for: float = -1
-    since_write: float = _NEVER
-    since_unready: float = _NEVER
 
 
 class _Wait(Struct):
@@ -51,14 +38,14 @@ class Sightings:
         self._counters: dict[Disk, _Counter] = {}
 
     def observe(
-        self, vms: Set[VmId], glimpses: Mapping[Disk, Glimpse], started: float, ended: float
+        self, vms: Set[VmId], seen: Mapping[Disk, NodeVm], started: float, ended: float
     ) -> dict[Disk, Sighting]:
-        """Record a look at `vms`. A subject of theirs that is not in `glimpses` starts over."""
+        """Record a look at `vms`. A subject of theirs that is not in `seen` starts over."""
         self._waits = {
             disk: wait
             for disk, wait in self._waits.items()
             if max(started - wait.last_seen, ended - started) <= MAX_GAP
-            and (disk in glimpses or disk.vm not in vms)
+            and (disk in seen or disk.vm not in vms)
         }
         self._counters = {
             disk: counter
@@ -66,10 +53,10 @@ class Sightings:
             if ended - counter.last_seen <= QUIET_FOR
         }
         sightings = {}
-        for disk, glimpse in glimpses.items():
-            wrote_at = self._count(disk, glimpse.writes, ended)
+        for disk, vm in seen.items():
+            wrote_at = self._count(disk, _writes(vm, disk), ended)
             wait = self._waits.setdefault(disk, _Wait(ended, ended))
-            if not glimpse.node_is_ready:
+            if not vm.node.is_ready:
                 wait.unready_at = ended
             wait.last_seen = ended
             sightings[disk] = Sighting(
@@ -81,7 +68,7 @@ class Sightings:
         self._waits.pop(disk, None)
 
     def keep_only(self, vms: Set[VmId], subjects: Container[Disk]) -> None:
-        """The others of these VMs are attached again or gone, so their writes say nothing."""
+        """Forget the write counters of these VMs' disks that are attached again, or gone."""
         self._counters = {
             disk: counter
             for disk, counter in self._counters.items()
@@ -99,3 +86,9 @@ class Sightings:
             self.restart(disk)  # A new QEMU counts from zero, as after a migration.
         counter.writes, counter.last_seen = writes, now
         return counter.wrote_at
+
+
+def _writes(vm: NodeVm, disk: Disk) -> int | None:
+    """None if QEMU does not list the slot."""
+    writes = vm.status.writes if isinstance(vm.status, VmStatus) else None
+    return writes.get(SLOTS[disk.slot]) if writes and disk.slot else None

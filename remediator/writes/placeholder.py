@@ -6,12 +6,12 @@ it would make every later disk in the slot impossible to unplug, so a second wri
 
 from msgspec.structs import replace
 
+from csi_ghost.diagnosis.report import NodeVm
 from csi_ghost.errors import Unknown
-from csi_ghost.ledger.journal import Act, Ending
+from csi_ghost.ledger.entries import Attempt, Outcome
 from csi_ghost.proxmox.vms import VmConfig
-from csi_ghost.volumes import PLACEHOLDER, Slot
-from remediator.case import Matter
-from remediator.turn import Turn
+from csi_ghost.volumes import PLACEHOLDER, SLOTS, Slot
+from remediator.tools import Tools
 from remediator.writes.write import Written, write
 
 NAME = "quarantine"
@@ -38,38 +38,36 @@ def mending(config: VmConfig, slot: Slot) -> str | None:
     return "boot" if config.pending_boot == f"order={ours}" else None
 
 
-def draft(turn: Turn, case: Matter) -> Act:
-    return replace(turn.draft(case, PLACING), action=NAME, lands_by=turn.lands_by)
+def draft(new: Attempt, slot: Slot) -> Attempt:
+    return replace(new, action=NAME, step=PLACING, disk=replace(new.disk, slot=str(slot)))
 
 
-def place(turn: Turn, case: Matter, act: Act, slot: Slot) -> Act:
-    """`act` is its recorded `draft`."""
-    if obstacle := turn.obstacle():
-        return turn.finish(case, act, Ending.REJECTED, obstacle)
-    proxmox, vm = turn.tools.proxmox(case.disk.vm), case.vm
-    written = write(proxmox, vm.vm, vm.config.digest, **{str(slot): PLACEHOLDER})
+def place(tools: Tools, vm: NodeVm, attempt: Attempt) -> Attempt:
+    """`attempt` is its recorded `draft`."""
+    slot = attempt.disk.slot
+    written = write(tools.proxmox(vm.vm.id), vm.vm, vm.config.digest, **{slot: PLACEHOLDER})
     if written.is_rejected:
-        return turn.finish(case, act, Ending.REJECTED, str(written.error))
-    written = mend(turn, case, written, slot)
+        return attempt.ended(Outcome.REJECTED, str(written.error))
+    written = mend(tools, vm, written, SLOTS[slot])
     if written.is_unanswered or isinstance(written.config, Unknown):
-        return act  # A later look settles it.
-    return conclude(turn, case, act, written.config, slot, str(written.error or ""))
+        return attempt  # A later look settles it.
+    return conclude(attempt, written.config, str(written.error or ""))
 
 
-def mend(turn: Turn, case: Matter, written: Written, slot: Slot) -> Written:
+def mend(tools: Tools, vm: NodeVm, written: Written, slot: Slot) -> Written:
     """Reverting the slot queues `boot` again, and the driver's writes can spoil a digest."""
-    proxmox = turn.tools.proxmox(case.disk.vm)
     for _ in range(4):
         config = written.config
         if written.is_unanswered or isinstance(config, Unknown):
             break
         if not (key := mending(config, slot)):
             break
-        written = write(proxmox, case.vm.vm, config.digest, revert=key)
+        written = write(tools.proxmox(vm.vm.id), vm.vm, config.digest, revert=key)
     return written
 
 
-def conclude(turn: Turn, case: Matter, act: Act, config: VmConfig, slot: Slot, why: str) -> Act:
+def conclude(attempt: Attempt, config: VmConfig, why: str) -> Attempt:
+    slot = SLOTS[attempt.disk.slot]
     entry = config.entries.get(slot)
     if str(slot) in (config.boot_order or ()):
         trouble = f"{slot} has reached the VM's live boot order; take it out with `qm set --boot`"
@@ -78,6 +76,5 @@ def conclude(turn: Turn, case: Matter, act: Act, config: VmConfig, slot: Slot, w
     elif entry is None or not entry.is_quarantined:
         trouble = "the placeholder is not in the slot, and the boot order is as it was"
     else:
-        detail = "a placeholder keeps the driver out of the slot"
-        return turn.finish(case, act, Ending.DONE, detail, "SlotQuarantined")
-    return turn.finish(case, act, Ending.FAILED, f"{trouble}{f' ({why})' if why else ''}")
+        return attempt.ended(Outcome.DONE, "a placeholder keeps the driver out of the slot")
+    return attempt.ended(Outcome.FAILED, f"{trouble}{f' ({why})' if why else ''}")

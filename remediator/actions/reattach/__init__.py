@@ -11,45 +11,45 @@ from collections.abc import Iterable, Iterator
 from csi_ghost.diagnosis.findings import Finding, Kind
 from csi_ghost.diagnosis.report import Report
 from csi_ghost.kube.objects import Attachment, Cluster
-from csi_ghost.ledger.journal import Act
-from csi_ghost.ledger.records import Records
+from csi_ghost.ledger.entries import Attempt
+from csi_ghost.ledger.ledger import Ledger
 from csi_ghost.ledger.scope import Scope
 from csi_ghost.permissions import DETACH, action_rights
 from csi_ghost.volumes import VolumeId
 from remediator import needs
-from remediator.action import Action, Plan, Scene, Subject, plan
+from remediator.action import Action, Plan, Scene, Subject
 from remediator.actions.reattach import guards, steps
-from remediator.actions.reattach.state import ATTACHED_AGAIN, GIVEN_BACK, NAME, State, Step
-from remediator.case import Matter, Reason
+from remediator.actions.reattach.state import ATTACHED_AGAIN, GIVEN_BACK, NAME, Stage, State
+from remediator.case import Reason
 
 # After this long an attempt that is held gives the attachment back, and after twice that it pages.
 _PATIENCE = 5 * 60
 
-_START = plan(guards.START, steps.start, needs_qemu=True)
-_CLEAR = plan(guards.GO_ON, steps.clear)
-_REMOVE = plan((*guards.GO_ON, guards.settling), steps.remove)
-_HAND_BACK = plan(guards.HAND_BACK, steps.hand_back)
-_GIVE_BACK = plan(guards.GIVE_BACK, steps.hand_back)
-_CONCLUDE = plan((guards.attaching,), steps.conclude)
-_AWAIT = plan((guards.unanswered,), steps.conclude)
+_START = Plan(guards.START, steps.start, needs_qemu=True)
+_CLEAR = Plan(guards.GO_ON, steps.clear)
+_REMOVE = Plan((*guards.GO_ON, guards.settling), steps.remove)
+_HAND_BACK = Plan(guards.HAND_BACK, steps.hand_back)
+_GIVE_BACK = Plan(guards.GIVE_BACK, steps.hand_back)
+_CONCLUDE = Plan((guards.attaching,), steps.conclude)
+_AWAIT = Plan((guards.unanswered,), steps.conclude)
 
 
 def _subjects(scene: Scene) -> Iterator[Subject]:
     under_way = scene.under_way(NAME)
-    for act in under_way:
-        if next_plan := _next(scene, act):
-            wanted = [] if next_plan is _CONCLUDE else _needs(scene, act.disk.volume)
+    for attempt in under_way:
+        if next_plan := _next(scene, attempt):
+            wanted = [] if next_plan is _CONCLUDE else _needs(scene, attempt.disk.volume)
             aim = GIVEN_BACK if next_plan is _HAND_BACK else ATTACHED_AGAIN
-            yield Subject(act.disk, next_plan, aim, act.why, None, act, True, wanted)
-    busy = {act.disk.volume for act in under_way}
-    for act in _left_cleared(scene.records, scene.vm.attachments):
-        if act.disk.volume not in busy:
-            busy.add(act.disk.volume)
+            yield Subject(attempt.disk, next_plan, aim, attempt.why, None, attempt, True, wanted)
+    busy = {attempt.disk.volume for attempt in under_way}
+    for attempt in _left_cleared(scene.ledger, scene.vm.attachments):
+        if attempt.disk.volume not in busy:
+            busy.add(attempt.disk.volume)
             why, wanted = (
                 "An earlier attempt left it with no metadata.",
-                _needs(scene, act.disk.volume),
+                _needs(scene, attempt.disk.volume),
             )
-            yield Subject(act.disk, _GIVE_BACK, GIVEN_BACK, why, is_unasked=True, needs=wanted)
+            yield Subject(attempt.disk, _GIVE_BACK, GIVEN_BACK, why, is_unasked=True, needs=wanted)
     if NAME not in scene.policy.settings.actions:
         return
     for finding in scene.of_kind(Kind.MISSING_DISK, Kind.HALF_ATTACHED, Kind.NOT_IN_QEMU):
@@ -62,20 +62,20 @@ def _subject(scene: Scene, finding: Finding) -> Subject:
     return Subject(disk, _START, ATTACHED_AGAIN, finding.detail, finding, needs=wanted)
 
 
-def _next(scene: Scene, act: Act) -> Plan[Matter] | None:
-    state = State.of(scene.vm, act.disk.volume)
-    age = scene.now - max(act.started_at, act.lands_by)
+def _next(scene: Scene, attempt: Attempt) -> Plan | None:
+    state = State.of(scene.vm, attempt.disk.volume)
+    age = scene.now - max(attempt.started_at, attempt.lands_by)
     if age < _PATIENCE and not scene.policy.carries_out(NAME):
         return None  # It may be the work of a `ghostctl` beside a service in dry run.
-    if scene.now < act.lands_by:
+    if scene.now < attempt.lands_by:
         return _AWAIT
     va = state.attachment
-    is_over = va is None or va.uid != act.attachment_uid or not va.is_settled or state.is_cured
-    if is_over or act.step == Step.ATTACH or age >= 2 * _PATIENCE:
+    is_over = va is None or va.uid != attempt.attachment_uid or not va.is_settled or state.is_cured
+    if is_over or attempt.step == Stage.ATTACH or age >= 2 * _PATIENCE:
         return _CONCLUDE
     is_in_the_way = state.entries and not state.plugged_in
-    if is_in_the_way and age < _PATIENCE and act.step in (Step.CLEAR, Step.SETTLE):
-        return _CLEAR if act.step == Step.CLEAR or (va and va.has_metadata) else _REMOVE
+    if is_in_the_way and age < _PATIENCE and attempt.step in (Stage.CLEAR, Stage.SETTLE):
+        return _CLEAR if attempt.step == Stage.CLEAR or (va and va.has_metadata) else _REMOVE
     return _HAND_BACK
 
 
@@ -91,17 +91,17 @@ def _needs(scene: Scene, volume: str) -> list[needs.Need]:
     return [*wanted, *(guards.no_pod_elsewhere(claim, vm.node.name) for claim in claims)]
 
 
-def _left_cleared(records: Records, attachments: Iterable[Attachment]) -> list[Act]:
+def _left_cleared(ledger: Ledger, attachments: Iterable[Attachment]) -> list[Attempt]:
     """Attempts that ended before they could hand back. Until someone does, nothing can mount."""
     bare = {va.uid for va in attachments if va.is_settled and not va.has_metadata}
-    return [act for act in records.journal.acts_of(NAME) if act.attachment_uid in bare]
+    return [attempt for attempt in ledger.attempts_of(NAME) if attempt.attachment_uid in bare]
 
 
-def _standing(report: Report, records: Records, *_: object) -> Iterator[Scope]:
+def _standing(report: Report, ledger: Ledger, *_: object) -> Iterator[Scope]:
     if isinstance(cluster := report.snapshot.cluster, Cluster):
-        nodes = {act.disk.k8s_node for act in records.journal.acts_of(NAME)}
+        nodes = {attempt.disk.k8s_node for attempt in ledger.attempts_of(NAME)}
         attachments = (va for node in nodes for va in cluster.attachments.get(node, ()))
-        yield from (act.disk.scope for act in _left_cleared(records, attachments))
+        yield from (attempt.disk.scope for attempt in _left_cleared(ledger, attachments))
 
 
 _ALERTS = frozenset({"CsiGhostMissingDisk", "CsiGhostHalfAttached", "CsiGhostNotInQemu"})

@@ -3,13 +3,13 @@
 from csi_ghost.clock import rfc3339
 from csi_ghost.kube.lists import read_all_pods
 from csi_ghost.kube.objects import Claim
-from csi_ghost.ledger.journal import TRIED_FOR, Ending
-from csi_ghost.ledger.records import Records
+from csi_ghost.ledger.entries import TRIED_FOR, Outcome
 from csi_ghost.proxmox.vms import QemuView
 from csi_ghost.volumes import Slot
 from remediator import guards
-from remediator.actions.reattach.state import GIVEN_BACK, NAME, State, Step
-from remediator.case import Matter, Reason
+from remediator.actions.reattach.state import GIVEN_BACK, NAME, Stage, State
+from remediator.case import Case, Reason
+from remediator.guards import guard
 from remediator.needs import Need
 from remediator.observer import Observer
 from remediator.writes import placeholder
@@ -19,7 +19,8 @@ _SETTLE_FOR = 15
 _ATTACHES_WITHIN = 3 * 60
 
 
-def pod_running(case: Matter) -> str | None:
+@guard(Reason.POD_RUNNING)
+def pod_running(case: Case) -> str | None:
     """A pod that has ever started may have the disk, whatever Proxmox says."""
     pods = [pod for pod in case.pods if any(pv.claim and pod.uses(pv.claim) for pv in case.pvs)]
     for pod in pods:
@@ -32,12 +33,14 @@ def pod_running(case: Matter) -> str | None:
     return None if is_ending else guards.unmet(case, Reason.POD_RUNNING)
 
 
-def not_from_driver(case: Matter) -> str | None:
+@guard(Reason.NOT_FROM_DRIVER)
+def not_from_driver(case: Case) -> str | None:
     """An entry that a person wrote is not ours to delete."""
     return next(filter(None, (guards.foreign(case.vm, e) for e in _state(case).entries)), None)
 
 
-def slot_in_use(case: Matter) -> str | None:
+@guard(Reason.SLOT_IN_USE)
+def slot_in_use(case: Case) -> str | None:
     """If QEMU has a disk there after all, it may be mounted."""
     state, entries = _state(case), case.vm.config.entries
     ours = {entry.slot for entry in state.entries}
@@ -51,7 +54,8 @@ def slot_in_use(case: Matter) -> str | None:
     return None
 
 
-def config_out_of_step(case: Matter) -> str | None:
+@guard(Reason.CONFIG_OUT_OF_STEP)
+def config_out_of_step(case: Case) -> str | None:
     """Over a pending change, the driver would plug the disk into a second slot."""
     state = _state(case)
     if len(state.entries) > 1:
@@ -71,7 +75,8 @@ def config_out_of_step(case: Matter) -> str | None:
     return None
 
 
-def slot_claimed(case: Matter) -> str | None:
+@guard(Reason.SLOT_CLAIMED)
+def slot_claimed(case: Case) -> str | None:
     """Another waiting pod would mount our disk, since it finds its own by the slot alone."""
     state = _state(case)
     slots = {*_next_slots(case), *(entry.slot for entry in state.entries)}
@@ -81,13 +86,15 @@ def slot_claimed(case: Matter) -> str | None:
     return None
 
 
-def held_elsewhere(case: Matter) -> str | None:
+@guard(Reason.HELD_ELSEWHERE)
+def held_elsewhere(case: Case) -> str | None:
     """Two guests that write to one disk ruin it."""
     assert case.volume is not None
     return guards.other_holder(case.report, case.disk.vm, case.volume, case.pvs)
 
 
-def slot_damaged(case: Matter) -> str | None:
+@guard(Reason.SLOT_DAMAGED)
+def slot_damaged(case: Case) -> str | None:
     """The driver picks its lowest free slot, however often that has failed."""
     state, vm = _state(case), case.vm
     if state.entries and _is_removing(case):
@@ -104,48 +111,53 @@ def slot_damaged(case: Matter) -> str | None:
     return None
 
 
-def no_free_slot(case: Matter) -> str | None:
+@guard(Reason.NO_FREE_SLOT)
+def no_free_slot(case: Case) -> str | None:
     """While an attach keeps failing, Kubernetes no longer keeps the volume off other nodes."""
     state = _state(case)
     is_adopted = state.entries and not _is_removing(case)
     return None if is_adopted or _next_slots(case) else "the VM has no free slot"
 
 
-def vm_protected(case: Matter) -> str | None:
-    return guards.vm_protected(case) if _state(case).entries else None
+@guard(Reason.VM_PROTECTED)
+def vm_protected(case: Case) -> str | None:
+    return guards.vm_protected.check(case) if _state(case).entries else None
 
 
-def already_tried(case: Matter) -> str | None:
+@guard(Reason.ALREADY_TRIED)
+def already_tried(case: Case) -> str | None:
     """What one attempt did not cure for good needs a person."""
-    for act in case.journal.acts_of(NAME):
-        is_recent = case.now - act.started_at < TRIED_FOR and act.outcome is not Ending.REJECTED
-        if is_recent and act.disk.key == case.disk.key:
-            return f"it was tried in this slot at {rfc3339(act.started_at)}"
+    for attempt in case.ledger.attempts_of(NAME):
+        is_recent = (
+            case.now - attempt.started_at < TRIED_FOR and attempt.outcome is not Outcome.REJECTED
+        )
+        if is_recent and attempt.disk.key == case.disk.key:
+            return f"it was tried in this slot at {rfc3339(attempt.started_at)}"
     return None
 
 
-@guards.named(Reason.UNCONFIRMED)
-def settling(case: Matter) -> str | None:
+@guard(Reason.UNCONFIRMED)
+def settling(case: Case) -> str | None:
     """A mount that began before the metadata went could still find the slot's next disk."""
-    assert case.act is not None
-    if case.now - case.act.step_at < _SETTLE_FOR:
+    assert case.attempt is not None
+    if case.now - case.attempt.step_at < _SETTLE_FOR:
         return f"the kubelet gets {_SETTLE_FOR}s to give up its mount"
     return None
 
 
-@guards.named(Reason.UNCONFIRMED)
-def unanswered(case: Matter) -> str | None:
+@guard(Reason.UNCONFIRMED)
+def unanswered(case: Case) -> str | None:
     """The same disk in the same slot gives the same digest, so a late delete could pull it."""
-    assert case.act is not None
-    return f"its delete went unanswered, and may land until {rfc3339(case.act.lands_by)}"
+    assert case.attempt is not None
+    return f"its delete went unanswered, and may land until {rfc3339(case.attempt.lands_by)}"
 
 
-@guards.named(Reason.UNCONFIRMED)
-def attaching(case: Matter) -> str | None:
-    assert case.act is not None
-    state, act = _state(case), case.act
-    is_handed = act.step in (Step.HAND_BACK, Step.ATTACH) and state.attachment is not None
-    if is_handed and not state.is_cured and case.now - act.step_at < _ATTACHES_WITHIN:
+@guard(Reason.UNCONFIRMED)
+def attaching(case: Case) -> str | None:
+    assert case.attempt is not None
+    state, attempt = _state(case), case.attempt
+    is_handed = attempt.step in (Stage.HAND_BACK, Stage.ATTACH) and state.attachment is not None
+    if is_handed and not state.is_cured and case.now - attempt.step_at < _ATTACHES_WITHIN:
         return "the driver is attaching it again"
     return None
 
@@ -199,19 +211,19 @@ def _pod_elsewhere(observer: Observer, claim: Claim, node: str) -> str | None:
     return None
 
 
-def _state(case: Matter) -> State:
+def _state(case: Case) -> State:
     return State.of(case.vm, case.disk.volume)
 
 
-def _is_removing(case: Matter) -> bool:
+def _is_removing(case: Case) -> bool:
     return case.aim != GIVEN_BACK
 
 
-def _next_slots(case: Matter) -> list[Slot]:
+def _next_slots(case: Case) -> list[Slot]:
     return _state(case).next_slots(is_removing=_is_removing(case))
 
 
-def _cannot_quarantine(case: Matter, slot: Slot) -> str | None:
+def _cannot_quarantine(case: Case, slot: Slot) -> str | None:
     if placeholder.NAME not in case.policy.settings.actions:
         return "quarantine is not among remediator.actions"
     if not guards.has_budget(case, placeholder.NAME):
@@ -221,11 +233,12 @@ def _cannot_quarantine(case: Matter, slot: Slot) -> str | None:
     )
 
 
-def _may_eject(case: Matter, slot: Slot) -> bool:
+def _may_eject(case: Case, slot: Slot) -> bool:
     """With no monitor, we know only of the entries that we put back ourselves."""
     if isinstance(view := case.vm.monitor, QemuView):
         return slot in view.leftover
     return any(
-        act.disk.key == case.disk.key and (act.went_wrong or act.action == placeholder.NAME)
-        for act in Records(case.ledger, case.journal).attempts()
+        attempt.disk.key == case.disk.key
+        and (attempt.went_wrong or attempt.action == placeholder.NAME)
+        for attempt in case.ledger.attempts
     )

@@ -17,7 +17,7 @@ NAME = "reattach"
 ATTACHED_AGAIN, GIVEN_BACK = "attached again", "handed back to the driver"
 
 
-class Step(StrEnum):
+class Stage(StrEnum):
     CLEAR = auto()
     SETTLE = auto()
     REMOVE = auto()

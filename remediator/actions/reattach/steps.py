@@ -1,112 +1,103 @@
-"""The steps of a reattach. Each rests on a consistent read, and is recorded before it is taken."""
+"""The writes of a reattach, one for each turn."""
 
 from msgspec.structs import replace
 
 from csi_ghost.errors import ApiError
-from csi_ghost.ledger.journal import Act, Ending
-from csi_ghost.ledger.ledger import Outcome
+from csi_ghost.ledger.entries import Attempt, Outcome
 from csi_ghost.permissions import ATTACHMENTS
-from remediator.action import Result
-from remediator.actions.reattach.state import State, Step
-from remediator.case import Hold, Matter, Reason
-from remediator.turn import Turn
+from remediator.action import Write
+from remediator.actions.reattach.state import Stage, State
+from remediator.case import Case, Hold, Reason
+from remediator.tools import Tools
 from remediator.writes import placeholder
-from remediator.writes.unplug import Unplug, may_not_revert
+from remediator.writes.unplug import Unplug
 
 
-def start(turn: Turn, case: Matter) -> Result:
-    case = turn.confirm(case)
-    has_entry = State.of(case.vm, case.disk.volume).entries
-    return _patch(turn, case, _new(turn, case, Step.CLEAR if has_entry else Step.HAND_BACK))
+def start(tools: Tools, case: Case, new: Attempt) -> Write:
+    step = Stage.CLEAR if State.of(case.vm, case.disk.volume).entries else Stage.HAND_BACK
+    return _patch(tools, case, _first(case, new, step))
 
 
-def clear(turn: Turn, case: Matter) -> Result:
+def clear(tools: Tools, case: Case, _: Attempt) -> Write:
     """With no metadata, the kubelet cannot mount the slot's next disk."""
-    case = turn.confirm(case)
-    return _patch(turn, case, _at(case, Step.CLEAR))
+    return _patch(tools, case, _at(case, Stage.CLEAR))
 
 
-def remove(turn: Turn, case: Matter) -> Result:
+def remove(tools: Tools, case: Case, new: Attempt) -> Write:
     """The driver would adopt the entry as it is, so it goes, or is covered if its slot leaks."""
-    may_not_revert(turn.tools, case.vm, State.of(case.vm, case.disk.volume).entries[0])
-    case = turn.confirm(case)
     state = State.of(case.vm, case.disk.volume)
-    entry, act = state.entries[0], replace(_at(case, Step.REMOVE), lands_by=turn.lands_by)
-    if state.is_poisoned:
-        cover = replace(
-            placeholder.draft(turn, case), disk=replace(case.disk, slot=str(entry.slot))
-        )
-        turn.record(case, act, cover)
-        cover = placeholder.place(turn, case, cover, entry.slot)
-        is_open, is_rejected = cover.outcome is None, cover.outcome is Ending.REJECTED
-        detail = cover.detail
-    else:
-        unplug = Unplug(turn, act.id, replace(case.disk, slot=str(entry.slot)), case.vm, entry)
-        turn.record(case, act, also=unplug.record)
-        outcome, detail = unplug.run()
-        is_open, is_rejected = outcome is Outcome.UNKNOWN, outcome is Outcome.REJECTED
-    if is_open:
-        return turn.reach(act, Step.REMOVE, detail=detail)
-    return turn.reach(
-        act, Step.SETTLE if is_rejected else Step.HAND_BACK, lands_by=0, detail=detail
-    )
+    entry, attempt = state.entries[0], replace(_at(case, Stage.REMOVE), lands_by=new.lands_by)
+
+    def after(outcome: Outcome | None, detail: str) -> Attempt:
+        if outcome in (None, Outcome.UNKNOWN):
+            return replace(attempt, detail=detail)
+        step = Stage.SETTLE if outcome is Outcome.REJECTED else Stage.HAND_BACK
+        return replace(attempt, step=step, lands_by=0, detail=detail)
+
+    if not state.is_poisoned:
+        unplug = Unplug(tools, attempt, case.vm, entry)
+        return Write(attempt, lambda: after(*unplug.run()), exposure=unplug.exposure)
+    cover = placeholder.draft(new, entry.slot)
+
+    def send() -> Attempt:
+        placed = tools.record(placeholder.place(tools, case.vm, cover))
+        return after(placed.outcome, placed.detail)
+
+    return Write(attempt, send, companion=cover)
 
 
-def hand_back(turn: Turn, case: Matter) -> Result:
+def hand_back(tools: Tools, case: Case, new: Attempt) -> Write:
     """The driver publishes again. If the entry is still there, that only restores the metadata."""
-    case = turn.confirm(case)
-    act = _at(case, Step.HAND_BACK) if case.act else _new(turn, case, Step.HAND_BACK, False)
-    return _patch(turn, case, act)
+    if case.attempt:
+        return _patch(tools, case, _at(case, Stage.HAND_BACK))
+    return _patch(tools, case, _first(case, replace(new, counts_until=0), Stage.HAND_BACK))
 
 
-def conclude(turn: Turn, case: Matter) -> Result:
-    case = turn.confirm(case)
-    state, act = State.of(case.vm, case.disk.volume), case.act
-    assert act is not None
-    turn.record(case, act)
+def conclude(_: Tools, case: Case, _new: Attempt) -> Attempt:
+    state, attempt = State.of(case.vm, case.disk.volume), case.attempt
+    assert attempt is not None
     va = state.attachment
     if va and state.is_cured:
-        return turn.finish(case, act, Ending.DONE, f"the disk is in {va.slot}", "Reattached")
-    if va is None or va.uid != act.attachment_uid or va.deleted_at is not None:
-        detail = "its attachment has gone, so the driver starts afresh"
-        return turn.finish(case, act, Ending.DONE, detail, "Reattached")
+        return attempt.ended(Outcome.DONE, f"the disk is in {va.slot}")
+    if va is None or va.uid != attempt.attachment_uid or va.deleted_at is not None:
+        return attempt.ended(Outcome.DONE, "its attachment has gone, so the driver starts afresh")
     if not va.attached:
         trouble = f"the driver has not attached it: {va.error or 'it gave no error'}"
     elif va.has_metadata:
         trouble = "the guest still has no disk"
     else:
         trouble = "it was not safe to hand the attachment back, so it has no metadata"
-    return turn.finish(case, act, Ending.FAILED, "; ".join(filter(None, (trouble, act.detail))))
+    return attempt.ended(Outcome.FAILED, "; ".join(filter(None, (trouble, attempt.detail))))
 
 
-def _new(turn: Turn, case: Matter, step: Step, is_capped: bool = True) -> Act:
-    state, act = State.of(case.vm, case.disk.volume), turn.draft(case, step, is_capped=is_capped)
+def _first(case: Case, new: Attempt, step: Stage) -> Attempt:
+    state = State.of(case.vm, case.disk.volume)
     assert state.attachment is not None
     drive = state.entries[0].drive.text if state.entries else ""
-    return replace(act, attachment_uid=state.attachment.uid, drive=drive)
+    return replace(new, step=step, attachment_uid=state.attachment.uid, drive=drive, lands_by=0)
 
 
-def _at(case: Matter, step: Step) -> Act:
-    assert case.act is not None
-    return replace(case.act, step=step, step_at=case.now)
+def _at(case: Case, step: Stage) -> Attempt:
+    assert case.attempt is not None
+    return replace(case.attempt, step=step, step_at=case.now)
 
 
-def _patch(turn: Turn, case: Matter, act: Act) -> Result:
+def _patch(tools: Tools, case: Case, attempt: Attempt) -> Write:
     va = State.of(case.vm, case.disk.volume).attachment
     assert va is not None
-    is_clearing = act.step == Step.CLEAR
+    is_clearing = attempt.step == Stage.CLEAR
     status: dict[str, object] = {"attached": is_clearing, "attachmentMetadata": None}
     body = {"metadata": {"uid": va.uid, "resourceVersion": va.resource_version}, "status": status}
-    turn.record(case, act)
-    trouble, is_certain = turn.obstacle(), True
-    try:
-        if not trouble:
-            turn.tools.observer.kube.patch(ATTACHMENTS, va.name, body, subresource="status")
-            return turn.reach(act, Step.SETTLE if is_clearing else Step.ATTACH)
-    except ApiError as error:
-        trouble, is_certain = str(error), not error.was_sent or 0 < (error.status or 0) < 500
-        if case.act is None and is_certain and error.status not in (None, 404, 409, 429):
-            return turn.finish(case, act, Ending.FAILED, trouble)
-    if case.act is None and is_certain:
-        return turn.finish(case, act, Ending.REJECTED, trouble)
-    return Hold(Reason.UNKNOWN, trouble)  # A later look takes the step again, if it must.
+
+    def send() -> Attempt | Hold:
+        try:
+            tools.observer.kube.patch(ATTACHMENTS, va.name, body, subresource="status")
+        except ApiError as error:
+            is_certain = not error.was_sent or 0 < (error.status or 0) < 500
+            if case.attempt or not is_certain:
+                return Hold(Reason.UNKNOWN, str(error))  # A later look takes the step again.
+            is_passing = error.status in (None, 404, 409, 429)
+            return attempt.ended(Outcome.REJECTED if is_passing else Outcome.FAILED, str(error))
+        return replace(attempt, step=Stage.SETTLE if is_clearing else Stage.ATTACH)
+
+    return Write(attempt, send)

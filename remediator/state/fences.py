@@ -1,4 +1,4 @@
-"""Fences: placeholders that keep Kubernetes from attaching a volume while we detach it.
+"""Fences: stand-in VolumeAttachments that keep Kubernetes from attaching a disk that we detach.
 
 A returning pod makes the driver adopt a ghost without writing to Proxmox, which no digest can
 notice. Taking the name of the real VolumeAttachment does stop it: creation is atomic, so either
@@ -89,13 +89,11 @@ class Fences:
                 return
         self._overdue -= {fence.uid, fence.token}
 
-    def sweep(
-        self, standing: Iterable[Fence], now: float, is_due: Callable[[Fence], bool] | None = None
-    ) -> None:
-        """Lift those that are due, by default the expired, and our own that we failed to lift."""
+    def sweep(self, standing: Iterable[Fence], is_due: Callable[[Fence], bool]) -> None:
+        """Lift those that are due, and our own that we failed to lift."""
         for fence in standing:
             is_overdue = not self._overdue.isdisjoint((fence.uid, fence.token))
-            if is_overdue or (is_due(fence) if is_due else fence.expires_at <= now):
+            if is_overdue or is_due(fence):
                 log.info("lifting a leftover fence", fence=fence.name, k8s_node=fence.node)
                 self.lift(fence)
 
