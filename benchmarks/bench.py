@@ -1,4 +1,4 @@
-"""`make bench`: csi-ghost beside its last release and prometheus-pve-exporter, in one run.
+"""`make bench`: csi-ghost against its budgets, and beside prometheus-pve-exporter.
 
 A missed target is printed, and is no error: the figures depend on the machine.
 """
@@ -20,14 +20,17 @@ from benchmarks import asking, bare
 from benchmarks.exporting import SCRAPERS, MeasuredExporter
 from benchmarks.fleet import GHOSTS, WORKERS, Fleet, empty_fleet
 from benchmarks.remediating import ALERTS, MeasuredRemediator
-from benchmarks.resting import Pair, at_rest
-from benchmarks.services import Exporter, Remediator
+from benchmarks.resting import at_rest
+from benchmarks.services import Remediator
 from benchmarks.verdicts import Verdict, print_verdicts
 from benchmarks.vitals import peak_megabytes, processor_ticks
 from benchmarks.yardsticks import PveExporter, proxmox_floor, timed
-from tests import released
 
 _SMALL = 100
+# Budgets for a minute at rest, of an exporter and a remediator together.
+_API_BYTES_A_VM = 14_000.0
+_CALLS_A_VM = 5.15
+_OTHER_CALLS = 70
 _STARTED = time.monotonic()
 
 
@@ -49,19 +52,18 @@ def main() -> None:
 
     with ExitStack() as stack:
         home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        old_tree = released.extract(tempfile.mkdtemp(dir=home))  # type: ignore[no-untyped-call]
         fleets = [stack.enter_context(empty_fleet(home / str(vms))) for vms in sizes]
         loader = stack.enter_context(ThreadPoolExecutor(1))
         loading = loader.submit(fleets[0].grow_to, sizes[0])
         for index, fleet in enumerate(fleets):
             _say(f"loading an API server with {sizes[index]} VMs")
             loading.result()
-            with fleet.heartbeats(), MeasuredExporter(fleet, "new") as exporter:
+            with fleet.heartbeats(), MeasuredExporter(fleet, "resting") as exporter:
                 note(_timings(exporter, flags.runs))
                 # What follows counts bytes and calls, and so can share the machine.
                 if fleet is not fleets[-1]:
                     loading = loader.submit(fleets[index + 1].grow_to, sizes[index + 1])
-                note(_costs(exporter, old_tree))
+                note(_costs(exporter))
         note(_commands(fleets[-1], flags.runs))
         note(_live_remediator(fleets[-1], flags.runs))
 
@@ -110,30 +112,21 @@ def _timings(exporter: MeasuredExporter, runs: int) -> Iterator[Verdict]:
         yield Verdict(measure, f"{p99:.0f} ms", "50 ms", p99 < 50)
 
 
-def _costs(exporter: MeasuredExporter, old_tree: Path) -> Iterator[Verdict]:
+def _costs(exporter: MeasuredExporter) -> Iterator[Verdict]:
     at = f"{len(exporter.fleet):,} VMs"
-    with Remediator(exporter.fleet, "new", dry_run=True) as remediator:
-        yield from _rest(at, Pair(exporter, remediator), old_tree)
+    with Remediator(exporter.fleet, "resting", dry_run=True) as remediator:
+        yield from _rest(at, exporter, remediator)
         yield from _memory(at, exporter, remediator)
 
 
-def _rest(at: str, pair: Pair, old_tree: Path) -> Iterator[Verdict]:
-    fleet = pair.exporter.fleet
-    with ExitStack() as running:
-        old_pair = Pair(
-            running.enter_context(Exporter(fleet, "old", old_tree)),
-            running.enter_context(Remediator(fleet, "old", old_tree, dry_run=True)),
-        )
-        if "csi_ghost_refresh_progress" in old_pair.exporter.metrics():
-            raise RuntimeError(f"this tree's code ran in place of {released.RELEASED}'s")
-        new, old = at_rest([pair, old_pair])
-    share = new.api_bytes / old.api_bytes
-    figure = f"{share:.2%}: {new.api_bytes / 1e6:.2f} of {old.api_bytes / 1e6:.1f} MB a minute"
-    against = f"against {released.RELEASED}, {at}"
-    yield Verdict(f"API server bytes at rest {against}", figure, "at most 2%", share <= 0.02)
-    figure = f"{new.proxmox_calls:,.0f} and {old.proxmox_calls:,.0f} a minute"
-    is_met = new.proxmox_calls <= old.proxmox_calls
-    yield Verdict(f"Proxmox calls at rest {against}", figure, "no more", is_met)
+def _rest(at: str, exporter: MeasuredExporter, remediator: Remediator) -> Iterator[Verdict]:
+    rest, vms = at_rest(exporter, remediator), len(exporter.fleet)
+    budget = _API_BYTES_A_VM * vms
+    figure, target = f"{rest.api_bytes / 1e6:.2f} MB a minute", f"{budget / 1e6:.2f} MB"
+    yield Verdict(f"API server bytes at rest, {at}", figure, target, rest.api_bytes <= budget)
+    budget = _CALLS_A_VM * vms + _OTHER_CALLS
+    figure, target = f"{rest.proxmox_calls:,.0f} a minute", f"{budget:,.0f}"
+    yield Verdict(f"Proxmox calls at rest, {at}", figure, target, rest.proxmox_calls <= budget)
 
 
 def _memory(at: str, exporter: MeasuredExporter, remediator: Remediator) -> Iterator[Verdict]:

@@ -1,10 +1,9 @@
-"""A service of this tree or of another, with a Proxmox endpoint and a relay of its own."""
+"""A service with a Proxmox endpoint and a relay of its own."""
 
 import secrets
 import sys
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Any, Self
 
 from benchmarks.alerts import notification
@@ -16,12 +15,12 @@ from tests.e2e.stack.server import Server
 
 
 class Service(Server):
-    """Sharing neither, several can be counted at once and none waits for another's calls."""
+    """Its traffic is counted apart from the other service's, and never waits for it."""
 
     ready_path = "/-/healthy"
     component: str
 
-    def __init__(self, fleet: Fleet, name: str, tree: Path = ROOT, **sections: Any) -> None:
+    def __init__(self, fleet: Fleet, name: str, **sections: Any) -> None:
         self.fleet = fleet
         self.relay = Relay(fleet.api.url)
         self._resources = ExitStack()
@@ -32,7 +31,7 @@ class Service(Server):
         config = fleet.config(name, simulator, self.relay.url, **sections)
         flags = [f"--config.file={config}", "--log.level=debug", "--log.format=json"]
         command = [sys.executable, "-m", f"{self.component}.main", *flags]
-        super().__init__(command, fleet.directory / f"{name}.log", {"PYTHONPATH": str(tree)})
+        super().__init__(command, fleet.directory / f"{name}.log", {"PYTHONPATH": str(ROOT)})
 
     def calls_a_minute(self, marks: list[Request]) -> float:
         """Over whole rounds, from the first of these calls to the last."""
@@ -60,7 +59,7 @@ class Exporter(Service):
 class Remediator(Service):
     component = "remediator"
 
-    def __init__(self, fleet: Fleet, name: str, tree: Path = ROOT, *, dry_run: bool) -> None:
+    def __init__(self, fleet: Fleet, name: str, *, dry_run: bool) -> None:
         """`name` is also the namespace of its ledger."""
         self.namespace = fleet.new_namespace(f"{name}-{len(fleet)}")
         self._token = secrets.token_hex()
@@ -70,7 +69,7 @@ class Remediator(Service):
         wait = "30s" if dry_run else "1s"
         rules = {"dry_run": dry_run, "confirm_after": wait, "webhook_token_file": str(token_file)}
         kubernetes = {"namespace": self.namespace}
-        super().__init__(fleet, name, tree, remediator=rules, kubernetes=kubernetes)
+        super().__init__(fleet, name, remediator=rules, kubernetes=kubernetes)
 
     def accepts(self, body: bytes) -> bool:
         headers = {"Authorization": f"Bearer {self._token}"}
