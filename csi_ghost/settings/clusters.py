@@ -8,7 +8,7 @@ from csi_ghost.settings.model import ClusterSettings, PasswordLogin, Secret, Tok
 from csi_ghost.settings.value import Readers, Value
 
 _API_PATH = "/api2/json"
-_MAX_VMID = 999_999_999
+MAX_VMID = 999_999_999
 
 
 def read_clusters(value: Value) -> tuple[ClusterSettings, ...]:
@@ -61,7 +61,7 @@ def _fingerprint(value: Value) -> str:
 
 
 def _nodes(value: Value) -> dict[str, int]:
-    return {node: vmid.number(1, _MAX_VMID) for node, vmid in value.entries().items()}
+    return {node: vmid.number(1, MAX_VMID) for node, vmid in value.entries().items()}
 
 
 CLUSTER_KEYS: Readers = {

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from csi_ghost.settings.clusters import read_clusters, secret_file
+from csi_ghost.settings.clusters import MAX_VMID, read_clusters, secret_file
 from csi_ghost.settings.document import read_document
 from csi_ghost.settings.environment import read_environment
 from csi_ghost.settings.foreign import ForeignKeys
@@ -43,7 +43,7 @@ def load_settings(
     if flags:
         root = root.overlaid(Value({"kubernetes": Value(flags, "", "")}, "", ""))
     fields = root.section(_TOP_KEYS)
-    fields.pop("features", None)
+    fields |= fields.pop("features", {})
     again = [("-c", str(path)) for path in files]
     again += [(flag.key, flag.verbatim()) for flag in flags.values()]
     words = tuple(word for pair in again for word in pair)
@@ -59,6 +59,13 @@ def _namespace(value: Value) -> str:
 def _actions(value: Value) -> tuple[str, ...]:
     listed = {item.choice(ACTIONS) for item in value.items()}
     return tuple(action for action in ACTIONS if action in listed)
+
+
+def _features(value: Value) -> dict[str, int]:
+    """The driver's own block. Like the driver, this takes no other spelling, and 0 as unset."""
+    given = value.entries().get("controllerVmID")
+    vmid = given.number(0, MAX_VMID) if given and given.content else 0
+    return {"controller_vmid": vmid} if vmid else {}
 
 
 def _web(value: Value) -> WebSettings:
@@ -102,5 +109,5 @@ _TOP_KEYS: Readers = {
     "exporter": lambda value: ExporterSettings(**value.section(SECTION_KEYS["exporter"])),
     "remediator": lambda value: RemediatorSettings(**value.section(SECTION_KEYS["remediator"])),
     "web": _web,
-    "features": Value.entries,  # The driver's own. Nothing here depends on it.
+    "features": _features,
 }

@@ -7,6 +7,8 @@ from pathlib import Path
 from csi_ghost.errors import SettingsError
 
 ACTIONS = ("detach", "reattach", "quarantine", "limit")
+# The VM id under which the driver makes volumes, unless its config names another.
+DEFAULT_CONTROLLER_VMID = 9999
 
 
 @dataclass(frozen=True)
@@ -103,5 +105,6 @@ class Settings:
     exporter: ExporterSettings = ExporterSettings()
     remediator: RemediatorSettings = RemediatorSettings()
     web: WebSettings = WebSettings()
+    controller_vmid: int = DEFAULT_CONTROLLER_VMID
     warnings: tuple[str, ...] = ()  # about keys that were skipped
     flags: tuple[str, ...] = field(default=(), compare=False)  # make ghostctl load these again
