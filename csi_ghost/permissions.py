@@ -3,7 +3,9 @@
 A refused call, a service's readiness and `ghostctl doctor` all use these same words.
 """
 
+import re
 import shlex
+from collections.abc import Sequence
 
 from msgspec import Struct
 
@@ -19,14 +21,35 @@ MONITOR = "Sys.Audit"
 AGENT = "VM.GuestAgent.Audit"
 STORAGE_AUDIT = "Datastore.Audit"
 CDROM = "VM.Config.CDROM"
-_ROLES = {
-    AUDIT: ("GhostRead", AUDIT),
-    DETACH: ("GhostDetach", f"{AUDIT},{DETACH}"),
-    MONITOR: ("GhostMonitor", MONITOR),
-    AGENT: ("GhostAgent", AGENT),
-    STORAGE_AUDIT: ("GhostStorage", STORAGE_AUDIT),
-    CDROM: ("GhostQuarantine", CDROM),
-}
+_READS = (AUDIT, MONITOR, AGENT, STORAGE_AUDIT)
+_WRITES = (DETACH, CDROM)
+
+_PATHS_NAMED = 5
+SEE_DOCTOR = "; `ghostctl doctor`, run with this login, prints the lines"
+_OUR_TOKEN = re.compile(r"(?P<user>(?:csi-)?ghost@[\w.-]+)!(?P<name>[\w.-]+)")
+# If the user exists, its rights are somebody's choice, so the chain stops at its first line.
+OWN_TOKENS = (
+    f"pveum role add GhostRead --privs {AUDIT} || true",
+    f"pveum role add GhostDetach --privs {AUDIT},{DETACH} || true",
+    f"pveum role add GhostStorage --privs {STORAGE_AUDIT} || true",
+    "pveum user add ghost@pve &&",
+    "pveum acl modify /vms --users ghost@pve --roles GhostDetach &&",
+    "pveum acl modify /storage --users ghost@pve --roles GhostStorage &&",
+    "pveum user token add ghost@pve exporter --privsep 1 &&",
+    "pveum user token add ghost@pve remediator --privsep 1 &&",
+    "pveum acl modify /vms --tokens 'ghost@pve!exporter' --roles GhostRead &&",
+    "pveum acl modify /vms --tokens 'ghost@pve!remediator' --roles GhostDetach &&",
+    "pveum acl modify /storage --tokens 'ghost@pve!remediator' --roles GhostStorage",
+)
+# An ACL entry replaces all that its holder inherits on that path, and a token cannot see what its
+# user inherits. So this shell function asks on the host, and grants those privileges again.
+_GRANT = (
+    'grant() { held=$(pveum user permissions "$4" --path "$2" --output-format json) || return; '
+    r"case $held in *\"$1\"*) return; esac; roles=; "
+    r"""for p in $1 $(echo "$held" | grep -oP '"\K[A-Z][\w.]+'); """
+    'do pveum role add "Ghost.$p" --privs "$p" 2>/dev/null || true; roles=$roles,Ghost.$p; done; '
+    'pveum acl modify "$2" "$3" "$4" --roles "${roles#,}"; }'
+)
 
 
 class Resource(Struct, frozen=True):
@@ -65,6 +88,14 @@ class Right(Struct, frozen=True):
         where = f" in namespace {self.namespace}" if self.namespace else ""
         role = "Role" if self.resource in (CONFIG_MAPS, LEASES) else "ClusterRole"
         fix = f"add it to this account's {role}, as the Helm chart does"
+        for action, rights in _ACTION_RIGHTS.items():
+            if (self.verb, self.resource, self.subresource) in (
+                (right.verb, right.resource, right.subresource) for right in rights
+            ):
+                fix = (
+                    f"use an admin's kubeconfig, or list the action `{action}` in the Helm "
+                    "chart's remediator.settings.actions"
+                )
         return ApiError(f"missing Kubernetes permission: {self}{where}", 403, fix=fix)
 
     def missing(self) -> str:
@@ -96,25 +127,44 @@ def remediator_rights(namespace: str) -> tuple[Right, ...]:
     )
 
 
-def pveum_lines(privilege: str, identity: str) -> list[str]:
-    """A token has only the rights that its user has too, so these grant both."""
-    role, privileges = _ROLES.get(privilege, ("GhostExtra", shlex.quote(privilege)))
-    path = "/storage" if privilege.startswith("Datastore.") else "/vms"
-    user, _, token = identity.partition("!")
-    lines = [
-        f"pveum role add {role} --privs {privileges} 2>/dev/null"
-        f" || pveum role modify {role} --privs {privileges} --append 1",
-        f"pveum acl modify {path} --users {shlex.quote(user)} --roles {role}",
-    ]
-    if token:
-        lines.append(f"pveum acl modify {path} --tokens {shlex.quote(identity)} --roles {role}")
-    return lines
+def is_our_token(identity: str) -> bool:
+    return bool(_OUR_TOKEN.fullmatch(identity))
 
 
-def privilege_refusal(privilege: str, identity: str) -> ApiError:
-    problem = f"missing Proxmox privilege: {privilege} for {identity}"
-    lines = pveum_lines(privilege, identity)
-    return ApiError(problem, 403, fix="; ".join(lines), commands=lines)
+def remedy(privilege: str, identity: str, *paths: str) -> tuple[str, tuple[str, ...]]:
+    """What to do about a privilege that is missing on these paths: the words, and the lines.
+
+    The lines are for a shell on a Proxmox host. They take no right from anyone.
+    """
+    ours = _OUR_TOKEN.fullmatch(identity)
+    if privilege not in (*_READS, *_WRITES):
+        return "do not grant it: it allows more than csi-ghost should have", ()
+    if ours is None:
+        words = (
+            f"leave the rights of {identity} alone, since others may rely on them. Make csi-ghost "
+            "tokens of its own, unless ghost@pve has them already, and use those"
+        )
+        return words, OWN_TOKENS
+    if privilege in _WRITES and "exporter" in ours["name"]:
+        return "use the remediator's token: the exporter's is meant to change nothing", ()
+    # A token has only the rights that its user has too.
+    holders = (("--users", ours["user"]), ("--tokens", identity))
+    lines = [shlex.join(["grant", privilege, path, *who]) for path in paths for who in holders]
+    words = "grant it to the token and its user, keeping what they inherit there"
+    return words, (_GRANT, *lines) if lines else ()
+
+
+def name_paths(paths: Sequence[str]) -> str:
+    more = len(paths) - _PATHS_NAMED
+    return ", ".join(paths[:_PATHS_NAMED]) + (f" and {more} more" if more > 0 else "")
+
+
+def privilege_refusal(privilege: str, identity: str, *paths: str) -> ApiError:
+    where = f" on {name_paths(paths)}" if paths else ""
+    problem = f"missing Proxmox privilege: {privilege} for {identity}{where}"
+    words, lines = remedy(privilege, identity, *paths)
+    has_lines = remedy(privilege, identity, "/")[1]
+    return ApiError(problem, 403, fix=words + SEE_DOCTOR if has_lines else words, commands=lines)
 
 
 def missing_privilege(privilege: str, identity: str) -> str:

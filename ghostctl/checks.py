@@ -12,28 +12,25 @@ from csi_ghost.diagnosis.findings import STORM_WARNING, Kind
 from csi_ghost.diagnosis.report import NodeVm, Report
 from csi_ghost.durations import format_duration
 from csi_ghost.errors import SettingsError, Unknown, or_unknown
+from csi_ghost.hazards.hazard import Sign
+from csi_ghost.hazards.hotplug import unplug_hazards
+from csi_ghost.hazards.storm import storm_hazard
+from csi_ghost.hazards.undoing import boot_hazards
 from csi_ghost.kube.clock import TOLERATED_SKEW
 from csi_ghost.kube.reader import KubeReader
 from csi_ghost.ledger.format import read_ledger
-from csi_ghost.permissions import (
-    AUDIT,
-    DETACH,
-    READ_RIGHTS,
-    privilege_refusal,
-    remediator_rights,
-)
-from csi_ghost.proxmox.reader import ProxmoxReader
+from csi_ghost.permissions import AUDIT, READ_RIGHTS, SEE_DOCTOR, remediator_rights
 from csi_ghost.serving.tls import server_context
-from csi_ghost.settings import ClusterSettings, Settings
+from csi_ghost.settings import Settings
 from csi_ghost.settings.model import Secret
 from csi_ghost.text import counted
-from csi_ghost.volumes import DRIVER
+from csi_ghost.volumes import DRIVER, DRIVER_SLOTS
 from ghostctl.lookup import no_ledger
 
-_DESTRUCTIVE = frozenset({"Datastore.Allocate", "Datastore.AllocateSpace", "VM.Allocate"})
 # What the one cluster of the PVE_* variables is called without PVE_REGION.
 _UNNAMED_REGION = "default"
-_VMS_NAMED = 10
+# The VM may be another's, or a change of its config would fail or apply every pending change.
+_NO_CONFIG_CHANGE = (Sign.UNVERIFIED, Sign.LOCKED, Sign.STOPPED, Sign.STATUS_UNKNOWN)
 
 
 class Level(Enum):
@@ -54,16 +51,12 @@ class Check(Struct, frozen=True):
     @classmethod
     def of(cls, level: Level, failure: Unknown | SettingsError, about: str = "") -> Self:
         commands = failure.commands if isinstance(failure, Unknown) else ()
-        return cls(level, f"{about}{failure.problem}", "" if commands else failure.fix, commands)
-
-
-def _name_vms(vmids: Sequence[int]) -> str:
-    more = f" and {len(vmids) - _VMS_NAMED} more" if len(vmids) > _VMS_NAMED else ""
-    return f"VM {', '.join(map(str, vmids[:_VMS_NAMED]))}{more}"
+        fix = failure.fix.removesuffix(SEE_DOCTOR)
+        return cls(level, f"{about}{failure.problem}", fix, commands)
 
 
 def check_settings(settings: Settings, for_remediator: Level | None) -> Iterator[Check]:
-    """`for_remediator` is the level of a lack that only it would feel, or None to skip those."""
+    """`for_remediator` is the level of a fault that only the remediator meets. None skips those."""
     yield Check(Level.OK, f"valid, with {counted(len(settings.clusters), 'Proxmox cluster')}")
     for warning in settings.warnings:
         yield Check(Level.WARN, warning)
@@ -88,60 +81,6 @@ def _check_webhook_token(token: Secret) -> Iterator[Check]:
             "Prometheus Operator sends that along, and then every delivery fails",
             "store the token alone, as made by: openssl rand -hex 32 | tr -d '\\n'",
         )
-
-
-def check_proxmox(
-    cluster: ClusterSettings, proxmox: ProxmoxReader, report: Report, for_remediator: Level | None
-) -> Iterator[Check]:
-    paths = or_unknown(proxmox.privileges)
-    if isinstance(paths, Unknown):
-        yield Check.of(Level.FAIL, paths)
-        return
-    held = frozenset().union(*paths.values())
-    if cluster.insecure:
-        yield Check(Level.WARN, "TLS is not verified", "use ca_file or fingerprint, not insecure")
-    else:
-        yield Check(Level.OK, f"{cluster.url} answers, and its certificate is verified")
-    if AUDIT not in held:
-        yield _lacks(Level.FAIL, "no VM is visible", AUDIT, proxmox)
-    elif failure := report.snapshot.regions[cluster.region]:
-        yield Check.of(Level.FAIL, failure)
-    else:
-        visible = sum(vm.region == cluster.region for vm in report.snapshot.vms)
-        yield Check(Level.OK, f"{proxmox.identity} sees {counted(visible, 'VM')}")
-        yield from _check_detach_privilege(proxmox, report, for_remediator)
-    if dangerous := sorted(_DESTRUCTIVE & held):
-        yield Check(
-            Level.WARN,
-            f"{proxmox.identity} could destroy volumes, as it has {', '.join(dangerous)}",
-            f"give csi-ghost a token of its own, with only {AUDIT} and {DETACH}",
-        )
-
-
-def _lacks(level: Level, effect: str, privilege: str, proxmox: ProxmoxReader) -> Check:
-    return Check.of(
-        level, Unknown.of(privilege_refusal(privilege, proxmox.identity)), f"{effect}: "
-    )
-
-
-def _check_detach_privilege(
-    proxmox: ProxmoxReader, report: Report, for_remediator: Level | None
-) -> Iterator[Check]:
-    vmids = [vm.vmid for vm in report.node_vms if vm.region == proxmox.region]
-    if for_remediator is None or not vmids:
-        return
-    lacking = []
-    for vmid in sorted(vmids):
-        paths = or_unknown(proxmox.privileges, f"/vms/{vmid}")
-        if isinstance(paths, Unknown):
-            yield Check.of(Level.FAIL, paths)
-            return
-        if DETACH not in paths.get(f"/vms/{vmid}", ()):
-            lacking.append(vmid)
-    if lacking:
-        yield _lacks(for_remediator, f"cannot detach from {_name_vms(lacking)}", DETACH, proxmox)
-    else:
-        yield Check(Level.OK, "it may detach disks from every node's VM")
 
 
 def check_kubernetes(kube: KubeReader, for_remediator: Level | None) -> Iterator[Check]:
@@ -201,7 +140,7 @@ def check_nodes(report: Report) -> Iterator[Check]:
         yield from faults
         if not faults and not vm.doubt:
             yield Check(Level.OK, f"{vm.node.name} is {vm.vm.id}, with disk hot-plug on")
-    if report.is_storm:
+    if (storm := storm_hazard(report)) and storm.sign is Sign.STORM:
         yield Check(Level.WARN, STORM_WARNING)
 
 
@@ -209,7 +148,12 @@ def _node_faults(vm: NodeVm, runs_anywhere: bool) -> Iterator[Check]:
     node, config, region = vm.node, vm.config, vm.vm.id.region
     name = f"{node.name} is {vm.vm.id}"
 
+    hazards = unplug_hazards(vm)
+    explain = f"see what `ghostctl explain` says of {node.name}"
+
     def qm_set(options: str) -> list[str]:
+        if any(hazard.sign in _NO_CONFIG_CHANGE for hazard in hazards):
+            return []
         return [f"qm set {vm.vm.id.vmid} {options} --digest {shlex.quote(config.digest)}"]
 
     if node.driver_node_id is None:
@@ -237,14 +181,17 @@ def _node_faults(vm: NodeVm, runs_anywhere: bool) -> Iterator[Check]:
             "set it, then drain the node and stop and start the VM",
             qm_set("--scsihw virtio-scsi-single"),
         )
-    if vm.qemu_responsive is False:
-        text = f"{name}, whose QEMU does not answer, so no disk can come or go"
-        yield Check(Level.WARN, text, f"see what `ghostctl explain` says of {node.name}")
-    elif isinstance(vm.status, Unknown):
-        yield Check.of(Level.WARN, vm.status, f"{name}, whose QEMU could not be asked: ")
-    if not config.hotplugs_disks:
-        text = f"{name}, whose disk hot-plug is off"
-        yield Check(Level.FAIL, text, commands=qm_set("--hotplug network,disk,usb"))
-    if config.is_protected:
-        text = f"{name}, whose protection blocks every detach"
-        yield Check(Level.WARN, text, commands=qm_set("--protection 0"))
+    cures = {
+        Sign.HOTPLUG_OFF: qm_set(f"--hotplug {shlex.quote(config.hotplug_with_disks)}"),
+        Sign.PROTECTED: qm_set("--protection 0"),
+    }
+    # An unverified VM has failed already, as an unmapped node.
+    for hazard in (hazard for hazard in hazards if hazard.sign is not Sign.UNVERIFIED):
+        level = Level.FAIL if hazard.sign is Sign.HOTPLUG_OFF else Level.WARN
+        commands = cures.get(hazard.sign, [])
+        text = f"{name}, where no ghost can be detached: {hazard.detail}"
+        yield Check(level, text, "" if commands else explain, commands)
+    for hazard in boot_hazards(config, max(DRIVER_SLOTS)):
+        if hazard.sign is Sign.BOOT_DEVICE_ABSENT:
+            text = f"{name}, where `quarantine` cannot block a slot: {hazard.detail}"
+            yield Check(Level.WARN, text, f"take {hazard.name} out of the VM's boot order")

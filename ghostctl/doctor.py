@@ -1,6 +1,6 @@
 """`ghostctl doctor`."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from csi_ghost.clock import SystemClock
 from csi_ghost.diagnosis.report import Report
+from csi_ghost.errors import Unknown
 from csi_ghost.permissions import CDROM, MONITOR
 from csi_ghost.reading import Reader
 from csi_ghost.settings import Settings
@@ -17,11 +18,11 @@ from ghostctl.checks import (
     Level,
     check_kubernetes,
     check_nodes,
-    check_proxmox,
     check_settings,
 )
 from ghostctl.exits import Exit
-from ghostctl.optional import check_privileges, check_rights, is_before_9
+from ghostctl.optional import check_rights
+from ghostctl.privileges import TokenChecks, is_before_9
 from ghostctl.terminal import Terminal
 from remediator.rights import missing_for
 
@@ -35,9 +36,10 @@ def run(settings: Settings, role: str | None, *, as_json: bool = False) -> Exit:
     with Reader(settings, SystemClock()) as reader:
         for section, checks in _sections(settings, role, reader):
             for number, check in enumerate(checks):
-                done.append((section, check))
                 if not as_json:
-                    _show(terminal, "" if number else section, check)
+                    is_repeat = any((section, check.commands) == (s, c.commands) for s, c in done)
+                    _show(terminal, "" if number else section, check, is_repeat=is_repeat)
+                done.append((section, check))
     tally = Counter(check.level for _, check in done)
     failures, warnings = tally[Level.FAIL], tally[Level.WARN]
     if as_json:
@@ -56,10 +58,8 @@ def _sections(
     yield "Settings", check_settings(settings, for_remediator)
     report = reader.refresh()
     for cluster in settings.clusters:
-        region = cluster.region
-        required = check_proxmox(cluster, reader.proxmox(region), report, for_remediator)
-        optional = check_privileges(reader, region, report, for_remediator=bool(for_remediator))
-        yield f"Proxmox {region}", chain(required, optional)
+        checks = TokenChecks(settings, cluster, reader, report).run(for_remediator)
+        yield f"Proxmox {cluster.region}", checks
     optional = check_rights(reader.kube, settings, report, for_exporter=role == "exporter")
     yield "Kubernetes", chain(check_kubernetes(reader.kube, for_remediator), optional)
     if for_remediator and not report.outage:
@@ -80,19 +80,33 @@ def _check_actions(
                 missing = [m for m in missing if MONITOR not in m.cause and CDROM not in m.cause]
                 text = f"the placeholder needs Proxmox 9, so in {region} it only puts entries back"
                 checks.append(Check(Level.WARN, f"{action}: {text}"))
-            checks += (Check.of(level, lack, f"{action}: ") for lack in missing)
+            checks += (Check.of(level, lack, f"{action}: ") for lack in _merged(missing))
         yield from dict.fromkeys(checks) or [
             Check(Level.OK, f"{action} has every right that it needs")
         ]
 
 
-def _show(terminal: Terminal, title: str, check: Check) -> None:
+def _merged(missing: Iterable[Unknown]) -> Iterator[Unknown]:
+    """One failure for each privilege, with the lines for all the paths that lack it."""
+    groups = defaultdict(list)
+    for lack in missing:
+        groups[lack.problem.partition(" on /")[0]].append(lack)
+    for first, *others in groups.values():
+        more = f" and {counted(len(others), 'other path')}" if others else ""
+        lines = dict.fromkeys(line for lack in (first, *others) for line in lack.commands)
+        yield replace(first, cause=first.problem + more, commands=tuple(lines))
+
+
+def _show(terminal: Terminal, title: str, check: Check, *, is_repeat: bool) -> None:
     if title:
         terminal.line((title, "bold"))
     terminal.paragraph(check.text, _MARGIN, _STYLES[check.level], label=f"  {check.level.value}")
     lead = "To add it" if check.level is Level.NOTE else "Fix"
     if check.fix:
         terminal.paragraph(f"{lead}: {check.fix}", _MARGIN)
+    if check.commands and is_repeat:
+        terminal.paragraph("The lines are above.", _MARGIN)
+        return
     if check.commands:
         terminal.paragraph(
             "On a Proxmox host:" if check.fix else f"{lead}, on a Proxmox host:", _MARGIN

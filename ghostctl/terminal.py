@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import textwrap
 from collections.abc import Iterable
 
@@ -12,8 +11,6 @@ from rich.text import Text
 from csi_ghost.text import printable
 
 _WIDEST = 110
-# The fix for a missing privilege, which records and errors hold in the midst of their text.
-_GRANT = re.compile(r"(pveum role add .*? --roles \w+(?:; pveum acl .*? --roles \w+)*)")
 
 
 class _Console(Console):
@@ -34,13 +31,10 @@ class Terminal:
         self.console.print(text, soft_wrap=True)
 
     def paragraph(self, text: str, indent: int = 0, style: str = "", label: str = "") -> None:
-        """Wrapped between words only, and never in a `pveum` fix. `label` hangs left."""
+        """Wrapped between words only. `label` hangs left."""
         width = max(min(self.console.width, _WIDEST) - indent, 20)
         wrapper = textwrap.TextWrapper(width, break_long_words=False, break_on_hyphens=False)
-        lines: list[str] = []
-        for number, part in enumerate(_GRANT.split(printable(text))):
-            lines += [part] if number % 2 else wrapper.wrap(part.lstrip() if number else part)
-        for number, line in enumerate(lines):
+        for number, line in enumerate(wrapper.wrap(printable(text))):
             margin = ("" if number else label).ljust(indent)
             self.line((margin, style), (line, "" if label else style))
 

@@ -89,4 +89,4 @@ def _require_privilege(reader: Reader, region: str, name: str, path: str) -> Non
     if isinstance(granted, Unknown):
         raise ApiError(granted.cause)
     if not granted:
-        raise privilege_refusal(name, reader.proxmox(region).identity)
+        raise privilege_refusal(name, reader.proxmox(region).identity, path)

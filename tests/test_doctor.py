@@ -1,7 +1,6 @@
 """`ghostctl doctor`: what it requires, what it offers, and fixes that run as printed."""
 
 import json
-import subprocess
 
 import pytest
 import yaml
@@ -10,22 +9,13 @@ from csi_ghost.clock import SystemClock
 from simulator import ADMINISTRATOR, DETACH_TOKEN, READ_TOKEN
 from tests.lab import ACTIONS, RIGHTS
 
-# As the real one does, it refuses to add a role twice and to change one that does not exist.
-PVEUM = """pveum() {
-  case "$1 $2" in
-    "role add") [ ! -e "$3" ] && touch "$3" ;;
-    "role modify") [ -e "$3" ] ;;
-    "acl modify") [ -e "$7" ] && echo "$3 $5 $7" ;;
-    *) false ;;
-  esac
-}"""
-
 
 @pytest.fixture
 def doctor(lab, ghostctl):
     """Its exit status, and its checks of one level."""
 
     def run(level, role="remediator", config=None, **sections):
+        lab.grant("revert")
         config = config or lab.config(**sections)
         result = ghostctl("doctor", "-c", config, "--role", role, "-o", "json")
         return result.status, [c for c in json.loads(result.out)["checks"] if c["level"] == level]
@@ -52,18 +42,25 @@ def test_it_passes_a_sound_cluster_and_writes_nothing(lab, ghostctl):
 @pytest.mark.parametrize(
     ("damage", "status", "words"),
     [
-        (lambda w: grants(w).clear(), 1, "--tokens 'ghost@pve!remediator' --roles GhostRead"),
+        (lambda w: grants(w).clear(), 1, "grant VM.Audit /vms --tokens 'ghost@pve!remediator'"),
         (lambda w: grants(w).update({"/vms/202": set()}), 1, "worker-2: The node has no verified"),
-        (lambda w: grants(w).update({"/vms/202": {"VM.Audit"}}), 1, "cannot detach from VM 202"),
+        (lambda w: grants(w).update({"/vms/202": {"VM.Audit"}}), 1, "!remediator on /vms/202"),
         (lambda w: grants(w).update({"/": set(ADMINISTRATOR)}), 0, "could destroy volumes"),
         (lambda w: w.region().rotate(DETACH_TOKEN), 1, "check token_id and token_secret"),
         (lambda w: w.kubernetes.denied.add(("list", "pods")), 1, "permission: list pods"),
-        (lambda w: w.vm(201).config.update(hotplug="usb"), 1, "qm set 201 --hotplug"),
+        (lambda w: w.vm(201).config.update(hotplug="usb"), 1, "qm set 201 --hotplug usb,disk "),
+        (lambda w: w.vm(201).config.update(hotplug="0"), 1, "qm set 201 --hotplug disk "),
+        (lambda w: w.vm(201).config.update(hotplug="cpu,memory"), 1, "--hotplug cpu,memory,disk "),
+        (lambda w: w.vm(201).config.update(protection="1"), 0, "qm set 201 --protection 0 "),
+        (lambda w: w.vm(201).config.update(boot="order=scsi0;sata5"), 0, "take sata5 out of"),
+        (lambda w: grants(w).pop("/storage"), 1, "so every detach is held"),
+        (lambda w: grants(w).update({"/vms/9999": {"VM.Audit"}}), 1, "!remediator on /vms/9999"),
         (lambda w: w.region().take_offline("pve3"), 1, "worker-3: its VM cannot be read"),
     ],
 )
 def test_it_names_each_fault_with_its_fix(lab, ghostctl, damage, status, words):
     world, config = lab.load("healthy"), lab.config()
+    lab.grant("revert")
     damage(world)
     result = ghostctl("doctor", "-c", config, "--role", "remediator")
     assert (result.status, result.says(words)) == (status, True)
@@ -102,14 +99,15 @@ def test_a_node_kept_free_of_the_driver_is_only_a_warning(lab, doctor):
 
 def test_it_offers_each_optional_privilege_until_it_is_granted(lab, doctor):
     lab.load("healthy")
-    for right, (privilege, path) in RIGHTS.items():
+    for right in ("monitor", "agent", "placeholder"):
+        privilege, path = RIGHTS[right]
         status, notes = doctor("note")
         assert status == 0
-        assert f"acl modify {path} " in about(notes, f"{privilege} would add")["commands"][-1]
+        assert (
+            f"grant {privilege} {path} " in about(notes, f"{privilege} would add")["commands"][-1]
+        )
         lab.grant(right)
     assert doctor("note") == (0, [])
-    grants(lab.world)["/vms/9999"] = set()
-    assert about(doctor("note")[1], "the id that owns the volumes")
 
 
 def test_it_does_not_recommend_the_monitor_or_the_agent_on_proxmox_8(lab, doctor):
@@ -118,18 +116,6 @@ def test_it_does_not_recommend_the_monitor_or_the_agent_on_proxmox_8(lab, doctor
     for privilege in ("Sys.Audit", "VM.GuestAgent.Audit"):
         note = about(notes, f" {privilege} ")
         assert ("Not recommended on 8." in note["text"], note["commands"]) == (True, [])
-    assert about(notes, "Datastore.Audit")["commands"]
-
-
-def test_its_pveum_lines_run_whether_or_not_the_roles_exist(lab, ghostctl, tmp_path):
-    grants(lab.load("healthy"))["/vms/202"] = {"VM.Audit"}
-    printed = ghostctl("doctor", "-c", lab.config()).out.splitlines()
-    script = "\n".join([PVEUM, *(line for line in printed if line.lstrip().startswith("pveum "))])
-    (tmp_path / "GhostDetach").touch()
-    for _ in range(2):
-        granted = subprocess.check_output(["bash", "-ec", script], cwd=tmp_path, text=True)
-        assert f"/vms {DETACH_TOKEN} GhostDetach\n" in granted
-        assert f"/storage {DETACH_TOKEN} GhostStorage\n" in granted
 
 
 def test_it_says_what_watch_would_save_and_what_the_page_lacks(lab, doctor):
@@ -149,7 +135,9 @@ def test_it_requires_the_rights_of_the_listed_actions_alone(lab, doctor):
     assert doctor("fail") == (0, [])
     status, failures = doctor("fail", remediator={"actions": list(ACTIONS)})
     assert (status, about(failures, "patch csinodes")["text"].startswith("limit: ")) == (1, True)
-    assert "pveum" in about(failures, "VM.Config.CDROM")["commands"][0]
+    assert len(about(failures, "VM.Config.CDROM")["commands"]) == 1 + 2 * 3
+    fix = about(failures, "patch csinodes")["fix"]
+    assert fix.startswith("use an admin's kubeconfig, or list the action `limit`")
     world.kubernetes.denied.clear()
     lab.grant()
     assert doctor("fail", remediator={"actions": list(ACTIONS)}) == (0, [])
@@ -183,3 +171,11 @@ def test_on_proxmox_8_quarantine_does_not_ask_for_the_monitor(lab, doctor):
     listed = {"remediator": {"actions": ["quarantine"]}}
     assert doctor("fail", **listed) == (0, [])
     assert about(doctor("warn", **listed)[1], "the placeholder needs Proxmox 9")
+
+
+def test_it_prints_no_change_for_a_stopped_vm_which_would_apply_all_that_is_pending(lab, doctor):
+    vm = lab.load("healthy").vm(201)
+    vm.config.update(hotplug="usb")
+    vm.stop()
+    check = about(doctor("fail")[1], "hotplug")
+    assert (check["commands"], "ghostctl explain" in check["fix"]) == ([], True)

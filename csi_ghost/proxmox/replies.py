@@ -126,6 +126,7 @@ def decode_config(body: bytes, last: VmConfig | None = None) -> VmConfig:
         is_protected=any(_is_on(view.get("protection", "0")) for view in (current, pending)),
         is_template=_is_on(current.get("template", "0")),
         hotplugs_disks=hotplug == "1" or "disk" in re.findall(r"\w+", hotplug),
+        hotplug=intern(hotplug),
         boot_order=boot_order,
         pending_boot="" if is_boot_going else pending.get("boot"),
         scsihw=intern(current.get("scsihw", "lsi")),

@@ -32,7 +32,7 @@ WRITE_TIMEOUT = 40
 LARGEST_REPLY = 32 << 20
 _TICKET_LIFE = 3600
 _OWN_STATUSES = (400, 403, 500, 501)
-_REFUSED = re.compile(r"Permission check failed \((/[^,]*), ([\w.]+)")
+_REFUSED = re.compile(r"Permission check failed \((/[\w./-]*), ([\w.]+)")
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,13 @@ class Session:
 
         def exchange() -> tuple[urllib3.BaseHTTPResponse, bytes]:
             response = self._pool.urlopen(
-                method, target, body, headers, redirect=False, timeout=limits, preload_content=False
+                method,
+                target,
+                body=body,
+                headers=headers,
+                redirect=False,
+                timeout=limits,
+                preload_content=False,
             )
             return response, self._content(response)
 
@@ -156,9 +162,9 @@ class Session:
         if words is None:
             return ApiError(f"{self._endpoint} answered {status} {one_line(reason)}")
         if status == 403:
-            named = _REFUSED.search(words)
-            privilege = named[2] if named else DETACH if method == "PUT" else AUDIT
-            return privilege_refusal(privilege, self.identity)
+            if named := _REFUSED.search(words):
+                return privilege_refusal(named[2], self.identity, named[1])
+            return privilege_refusal(DETACH if method == "PUT" else AUDIT, self.identity)
         return ApiError(f"Proxmox answered {status}: {one_line(words)}", status)
 
 

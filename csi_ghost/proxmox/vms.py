@@ -1,5 +1,6 @@
 """What we know of a VM."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
@@ -79,6 +80,14 @@ class VmConfig(Struct, frozen=True):
     has_agent: bool = False
     other_disks: tuple[tuple[str, VolumeId], ...] = ()
     absent_boot_devices: tuple[str, ...] = ()
+    hotplug: str = "1"
+
+    @property
+    def hotplug_with_disks(self) -> str:
+        """The value of `hotplug` that adds disks and keeps the VM's other features."""
+        if self.hotplugs_disks:
+            return self.hotplug
+        return ",".join([*re.findall(r"[a-z]+", self.hotplug), "disk"])
 
     @property
     def volumes(self) -> set[VolumeId]:

@@ -21,6 +21,7 @@ _MEANINGS = {
     "no_volume": "The PV's volume is not on its storage. Its pod cannot start again.",
     "released": "The claim is gone, and the PV keeps the data.",
     "no_pv": "No PV of this cluster names the volume.",
+    "copy": "By its name, a copy or snapshot that the driver did not make. A backup may need it.",
 }
 _WARNING = (
     "Another Kubernetes cluster on the same Proxmox may own these: all name their volumes alike. "
@@ -48,7 +49,7 @@ def run(settings: Settings, *, as_json: bool) -> Exit:
     orphans = sorted(search.orphans, key=lambda o: (order.index(o.kind), o.region, o.volume))
     if as_json:
         rows = [_as_json(orphan, holders, now) for orphan in orphans]
-        commands = [line for lines in search.grants for line in lines]
+        commands = [line for _, lines in search.remedies for line in lines]
         unread = {"complete": not search.unread, "unread": search.unread, "commands": commands}
         Terminal().json({**unread, "orphans": rows, "warning": _WARNING})
     else:
@@ -77,6 +78,7 @@ def _as_json(orphan: Orphan, holders: Holders, now: float) -> dict[str, object]:
         "claim": orphan.claim,
         "size_bytes": orphan.size,
         "age_seconds": None if orphan.since is None else max(round(now - orphan.since), 0),
+        "copy_of": orphan.copy_of,
         "in_vms": holders.get((orphan.region, orphan.volume), []),
     }
 
@@ -96,9 +98,9 @@ def _show(
                 terminal.paragraph(f"It is in {place}, and may be mounted.", 4, "yellow")
     if unread:
         terminal.unread(unread)
-    for lines, regions in search.grants.items():
+    for (words, lines), regions in search.remedies.items():
         hosts = " and ".join(f"on a host of {region}" for region in regions)
-        note = f"Use a token that may see more, such as the driver's. Or, as root {hosts}:"
+        note = f"To see more, {words}." + (f" As root {hosts}:" if lines else "")
         terminal.paragraph(note, 8, "cyan", label="  Next:")
         for line in lines:
             terminal.line(" " * 10, (line, "bold"))
@@ -115,11 +117,12 @@ def _show(
 
 def _facts(orphan: Orphan, now: float) -> list[str]:
     facts = [f"in {orphan.region}" + (f" on {orphan.host}" if orphan.host else "")]
+    facts += [f"a copy of {orphan.copy_of}"] if orphan.copy_of else []
     facts += [f"PV {orphan.pv}"] if orphan.pv else []
     facts += [f"claim {orphan.claim}"] if orphan.claim else []
     if orphan.kind != "no_volume":
         facts.append("size unknown" if orphan.size is None else decimal(orphan.size))
         age = None if orphan.since is None else format_duration(now - orphan.since)
-        verb = "made" if orphan.kind == "no_pv" else "released"
+        verb = "released" if orphan.kind == "released" else "made"
         facts.append(f"{verb} {age} ago" if age else "age unknown")
     return facts

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from datetime import datetime
 
@@ -14,13 +14,18 @@ from csi_ghost.kube.reader import KubeReader, Page
 from csi_ghost.permissions import VOLUMES
 from csi_ghost.proxmox.reader import ProxmoxReader
 from csi_ghost.settings import ClusterSettings, Settings
+from csi_ghost.settings.model import DEFAULT_CONTROLLER_VMID
 from csi_ghost.volumes import DRIVER, VolumeId
-from ghostctl.orphans.storage import Image, Listing, Storages
+from ghostctl.orphans.storage import Guests, Listing, Storages
 
-# The id under which the driver makes volumes, unless it is told another.
-_DEFAULT_OWNER = 9999
 _OWNER = re.compile(r"(?:^|/)(?:vm|base)-([0-9]{1,9})-[^/]*$")
+# The driver's snapshot, which a VolumeSnapshotContent names and no PV.
 _SNAPSHOT = re.compile(r"vm-[0-9]+-snapshot-")
+_OF_A_GUEST = re.compile(r"base-|vm-[0-9]+-(?:disk-|cloudinit|state-|fleece-)")
+_FORMAT = re.compile(r"\.(?:raw|qcow2|vmdk)$")
+_OF_A_CLAIM = r"vm-[0-9]+-pvc-[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+# The driver's names end with the PV's UUID, so whatever follows was added by somebody else.
+_COPY = re.compile(rf"({_OF_A_CLAIM}|.+?(?=_snap_)).+")
 
 
 class _Status(Struct, rename="camel"):
@@ -45,7 +50,7 @@ class Pv(Struct, frozen=True):
 
 
 class Orphan(Struct, frozen=True):
-    """`since` is when the PV took its phase, or for `no_pv` when the volume was made."""
+    """`since` is when the PV took its phase, or with no PV when the volume was made."""
 
     kind: str
     region: str
@@ -55,14 +60,16 @@ class Orphan(Struct, frozen=True):
     claim: str | None = None
     size: int | None = None
     since: float | None = None
+    copy_of: str | None = None
 
 
 class Search:
     def __init__(self, settings: Settings, kube: KubeReader) -> None:
         self.orphans: list[Orphan] = []
         self.unread: list[str] = []
-        # The regions in which each set of lines is to be run.
-        self.grants: dict[tuple[str, ...], list[str]] = defaultdict(list)
+        # The regions that each remedy is for. A remedy is words, and lines for a Proxmox host.
+        self.remedies: dict[tuple[str, tuple[str, ...]], list[str]] = defaultdict(list)
+        self._guests: dict[str, Guests] = {}
         self._settings = settings
         self._kube = kube
         self._sizes: dict[tuple[str, VolumeId], int | None] = {}
@@ -80,7 +87,7 @@ class Search:
             for region in sorted({pv.region for pv in after} - known)
         ]
         for region, listings in listed.items():
-            self.orphans += _without_pv(region, listings, [*before, *after])
+            self.orphans += self._without_pv(region, listings, [*before, *after])
             self.orphans += self._without_volume(region, listings, steady)
             for listing in listings:
                 if not isinstance(listing.images, Unknown):
@@ -107,25 +114,29 @@ class Search:
     def _listings(self, cluster: ClusterSettings, pvs: Sequence[Pv]) -> list[Listing]:
         """Whatever may have been filtered is unknown, and is noted as unread."""
         region, owners = cluster.region, defaultdict(set)
+        controller = self._settings.controller_vmid
         for pv in pvs:
             if pv.region == region:
-                owners[pv.volume.storage].add(_owner(pv.volume) or _DEFAULT_OWNER)
+                owners[pv.volume.storage].add(_owner(pv.volume) or controller)
         listings, causes = [], {}
         try:
             with closing(ProxmoxReader(cluster)) as proxmox:
                 storages = Storages(proxmox)
+                self._guests[region] = storages.guests(controller)
                 if hidden := storages.hidden_storages():
-                    causes[f"{hidden} on /storage, so storages may be hidden"] = True
+                    causes[f"{hidden}, so storages may be hidden"] = True
                 for listing in storages.listings():
-                    ids = owners.get(listing.storage, {_DEFAULT_OWNER})
+                    ids = owners.get(listing.storage, {controller})
+                    if controller != DEFAULT_CONTROLLER_VMID:
+                        ids = ids | {controller}
                     if isinstance(listing.images, Unknown):
                         causes[f"{listing}: {listing.images.cause}"] = True
                     elif hidden := storages.hidden_volumes(listing.storage, ids):
                         causes[hidden] = True
                         listing = Listing(listing.storage, listing.host, Unknown(hidden))
                     listings.append(listing)
-                if grant := tuple(line for lines in storages.grants.values() for line in lines):
-                    self.grants[grant].append(region)
+                for words, lines in storages.remedies.items():
+                    self.remedies[words, tuple(lines)].append(region)
         except ApiError as error:
             causes[str(error)] = True
             listings = []
@@ -134,6 +145,38 @@ class Search:
                 causes[f"PVs name storage {storage}, which Proxmox does not list"] = True
         self.unread += [f"{region}: {cause}" for cause in causes]
         return listings
+
+    def _without_pv(
+        self, region: str, listings: Sequence[Listing], pvs: Sequence[Pv]
+    ) -> Iterator[Orphan]:
+        """Regions and zones are not compared: a mistyped one must not disown a live volume."""
+        named = {pv.volume for pv in pvs}
+        for listing in listings:
+            for volume, image in (
+                () if isinstance(listing.images, Unknown) else listing.images.items()
+            ):
+                if volume not in named and self._is_the_drivers(region, volume):
+                    copy = _COPY.fullmatch(_stem(volume))
+                    yield Orphan(
+                        "copy" if copy else "no_pv",
+                        region,
+                        volume,
+                        listing.host,
+                        size=image.size,
+                        since=image.ctime,
+                        copy_of=copy[1] if copy else None,
+                    )
+
+    def _is_the_drivers(self, region: str, volume: VolumeId) -> bool:
+        name, owner, guests = _stem(volume), _owner(volume), self._guests[region]
+        if re.match(_OF_A_CLAIM, name):
+            return True
+        if owner in guests.ids or _SNAPSHOT.match(name):
+            return False
+        if owner == self._settings.controller_vmid:
+            # If the token would not see a guest with that id, the disk's name has to tell.
+            return guests.sees_controller or not _OF_A_GUEST.match(name)
+        return bool(volume.original_pv)
 
     def _without_volume(
         self, region: str, listings: Sequence[Listing], pvs: Sequence[Pv]
@@ -171,16 +214,5 @@ def _orphan(kind: str, pv: Pv, size: int | None) -> Orphan:
     return Orphan(kind, pv.region, pv.volume, pv.zone, pv.name, pv.claim, size, pv.since)
 
 
-def _without_pv(region: str, listings: Sequence[Listing], pvs: Sequence[Pv]) -> Iterator[Orphan]:
-    """Regions and zones are not compared, so that a mistyped one cannot disown a live volume."""
-    named = {pv.volume for pv in pvs}
-    for listing in listings:
-        images: Mapping[VolumeId, Image] = (
-            {} if isinstance(listing.images, Unknown) else listing.images
-        )
-        for volume, image in images.items():
-            is_the_drivers = volume.original_pv or _owner(volume) == _DEFAULT_OWNER
-            if is_the_drivers and volume not in named and not _SNAPSHOT.search(volume.disk):
-                yield Orphan(
-                    "no_pv", region, volume, listing.host, size=image.size, since=image.ctime
-                )
+def _stem(volume: VolumeId) -> str:
+    return _FORMAT.sub("", volume.disk.rpartition("/")[2])

@@ -4,6 +4,7 @@ Proxmox answers 200 and leaves out each storage and each volume that the token m
 volume counts as absent only where the token's rights show that it would have been listed.
 """
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cache
 from urllib.parse import quote
@@ -11,7 +12,7 @@ from urllib.parse import quote
 from msgspec import Struct
 
 from csi_ghost.errors import Unknown, or_unknown
-from csi_ghost.permissions import DETACH, STORAGE_AUDIT, pveum_lines
+from csi_ghost.permissions import AUDIT, DETACH, STORAGE_AUDIT, name_paths, remedy
 from csi_ghost.proxmox.reader import ProxmoxReader
 from csi_ghost.volumes import VolumeId
 
@@ -24,6 +25,17 @@ class _Store(Struct):
     shared: bool = False
     status: str = ""
     content: str = "images"
+
+
+class _Guest(Struct):
+    vmid: int
+
+
+class Guests(Struct, frozen=True):
+    """The VMs, templates and containers that the token sees."""
+
+    ids: Collection[int]
+    sees_controller: bool  # A guest with the driver's VM id would be among them.
 
 
 class Image(Struct, frozen=True):
@@ -47,8 +59,8 @@ class Listing(Struct, frozen=True):
 class Storages:
     def __init__(self, proxmox: ProxmoxReader) -> None:
         self._proxmox = proxmox
-        # The lines that grant whatever was found missing.
-        self.grants: dict[str, list[str]] = {}
+        # What to do about each missing privilege: the words, and the lines.
+        self.remedies: dict[str, list[str]] = defaultdict(list)
         self._privileges = cache(lambda path: proxmox.privileges(path).get(path, frozenset()))
 
     def listings(self) -> Iterator[Listing]:
@@ -65,7 +77,7 @@ class Storages:
         """Why some storage may have been left out, if one may."""
         if STORAGE_AUDIT in self._privileges("/storage"):
             return None
-        return self._lacks(STORAGE_AUDIT)
+        return self._lacks(STORAGE_AUDIT, "/storage")
 
     def hidden_volumes(self, storage: str, owners: Collection[int]) -> str | None:
         """Why the volumes of these VM ids may have been left out of its listing, if they may."""
@@ -73,14 +85,21 @@ class Storages:
         if _SEES_ALL in granted:
             return None
         if STORAGE_AUDIT not in granted:
-            return self._lacks(STORAGE_AUDIT)
-        if hidden := [o for o in sorted(owners) if DETACH not in self._privileges(f"/vms/{o}")]:
-            return f"{self._lacks(DETACH)} on /vms/{hidden[0]}, so that id's volumes are hidden"
+            return self._lacks(STORAGE_AUDIT, f"/storage/{storage}")
+        paths = [f"/vms/{owner}" for owner in sorted(owners)]
+        if hidden := [path for path in paths if DETACH not in self._privileges(path)]:
+            return f"{self._lacks(DETACH, *hidden)}, so the volumes of that VM id are hidden"
         return None
 
-    def _lacks(self, privilege: str) -> str:
-        self.grants[privilege] = pveum_lines(privilege, self._proxmox.identity)
-        return f"{self._proxmox.identity} lacks {privilege}"
+    def guests(self, controller_vmid: int) -> Guests:
+        rows = self._proxmox.get("cluster/resources", list[_Guest], type="vm")
+        sees_controller = AUDIT in self._privileges(f"/vms/{controller_vmid}")
+        return Guests({row.vmid for row in rows}, sees_controller)
+
+    def _lacks(self, privilege: str, *paths: str) -> str:
+        words, lines = remedy(privilege, self._proxmox.identity, *paths)
+        self.remedies[words] += [line for line in lines if line not in self.remedies[words]]
+        return f"{self._proxmox.identity} lacks {privilege} on {name_paths(paths)}"
 
     def _images(self, store: _Store) -> dict[VolumeId, Image]:
         host, name = quote(store.node, safe=""), quote(store.storage, safe="")

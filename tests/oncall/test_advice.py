@@ -358,7 +358,7 @@ def test_a_lowered_limit_is_named_and_not_offered_again(lab, command):
     assert not result.says("--action limit")
     assert result.out.index("ghostctl can-drain worker-1") < result.out.index("kubectl drain")
     assert command("explain", "search/opensearch-data-1").says("Next:")
-    assert command("doctor").says("whose QEMU does not answer")
+    assert command("doctor").says("QEMU does not answer")
 
 
 def test_a_disk_pending_over_a_poisoned_ghost_is_reattached(lab, operator, command):

@@ -61,7 +61,7 @@ def test_a_token_that_gets_an_empty_list_means_unknown(lab, command, token, gran
 def test_released_pvs_are_told_even_where_storage_is_unknown(operator, volumes):
     answer = operator.ask("orphans")
     assert (answer["complete"], found(answer)) == (False, {"released": volumes["released"]})
-    assert "Datastore.Audit" in answer["commands"][0]
+    assert "Datastore.Audit" in answer["commands"][-1]
 
 
 def test_a_storage_that_lists_nothing_or_fails_loses_no_volume(lab, operator):
@@ -94,3 +94,38 @@ def test_a_volume_that_comes_or_goes_meanwhile_is_no_orphan(lab, operator):
 
     lab.sim.before(churn, path="/content", once=True)
     assert operator.ask("orphans")["orphans"] == []
+
+
+@pytest.mark.parametrize("features", [{}, {"controllerVmID": 8001}])
+@pytest.mark.parametrize("is_visible", [True, False])
+def test_a_guest_s_own_disks_are_never_listed(lab, command, features, is_visible):
+    world = lab.load("healthy")
+    lab.grant("revert")
+    world.region().add_template(9999, "golden")
+    for disk in ("vm-9999-cloudinit", "vm-9999-disk-1", "vm-201-pvc-by-hand"):
+        world.create_volume(disk=disk, with_pv=False)
+    if not is_visible:
+        world.region().accounts[DETACH_TOKEN].grants["/vms/9999"] = {"VM.Config.Disk"}
+    result = command("orphans", features=features)
+    assert (result.status, result.says("No orphans.")) == (0, True)
+
+
+def test_it_goes_by_the_driver_s_own_vm_id(lab, command):
+    world = lab.load("healthy")
+    lab.grant("revert")
+    for disk in ("vm-8001-disk-0", "vm-9999-disk-0"):
+        world.create_volume(disk=disk, with_pv=False)
+    result = command("orphans", features={"controllerVmID": 8001})
+    assert (result.says("vm-8001-disk-0"), result.says("vm-9999-disk-0")) == (True, False)
+    world.region().accounts[DETACH_TOKEN].grants["/vms/8001"] = set()
+    assert command("orphans", features={"controllerVmID": 8001}).status == 3
+
+
+@pytest.mark.parametrize("suffix", ["_snap_20260101", "-backup", ".old.raw"])
+def test_a_copy_is_called_a_copy(lab, operator, suffix):
+    world = lab.load("healthy")
+    lab.grant("revert")
+    live = world.create_volume().volid.partition(":")[2]
+    world.create_volume(disk=live + suffix, with_pv=False)
+    (copy,) = operator.ask("orphans")["orphans"]
+    assert (copy["kind"], copy["copy_of"]) == ("copy", live)

@@ -19,13 +19,16 @@ _submit = ThreadPoolExecutor.submit
 class _Response:
     """As much of urllib3's as our clients use."""
 
-    connection = None
+    connection = length_remaining = None
 
     def __init__(self, status, reason, headers, data):
         self.status, self.reason, self.headers, self.data = status, reason, headers, data
 
     def __iter__(self):
         return iter(self.data.splitlines(keepends=True))
+
+    def stream(self, _size):
+        return [self.data]
 
     def close(self):
         """The body has been read already."""
