@@ -117,6 +117,9 @@ def test_upgrade_keeps_the_token_and_uninstall_leaves_only_the_ledger(plane):
         assert [one["spec"]["replicas"] for one in release.objects("deployments")] == [1, 2]
         assert [one["data"] for one in release.objects("secrets")] == [token["data"]]
 
+        release.apply(f"remediator.webhookToken.existingSecret={token['metadata']['name']}")
+        assert [one["data"] for one in release.objects("secrets")] == [token["data"]]
+
     assert release.objects() == []
     assert plane.api.items(release.path("configmaps"))[0]["metadata"] == ledger["metadata"]
 

@@ -64,7 +64,7 @@ remediator:
   # webhook: a Deployment that Alertmanager calls.
   # cronjob: `ghostctl reconcile` on a schedule, which needs no monitoring.
   mode: webhook
-  # Its token needs VM.Audit and VM.Config.Disk. docs/install.md lists the optional rights.
+  # Its token needs VM.Audit, VM.Config.Disk and Datastore.Audit: see docs/install.md.
   existingSecret: ""
   # Replicas share one cap and never detach at the same time.
   replicas: 1
@@ -78,7 +78,6 @@ remediator:
   webhookToken:
     # Empty: the chart makes a token and keeps it across upgrades. `helm template`, and so Argo CD,
     # cannot look the old one up and would make a new one each time: name your own Secret there.
-    # Do not name the one that the chart made, such as csi-ghost-webhook-token: Helm would delete it.
     existingSecret: ""
     key: token
   cronJob:
