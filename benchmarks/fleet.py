@@ -94,7 +94,7 @@ class Fleet:
     def config(
         self, name: str, proxmox: Simulator | None = None, url: str = "", **sections: dict[str, Any]
     ) -> Path:
-        """With the token that the first release asks for. `url` stands in for the API server's."""
+        """Settings with no optional right. `url` replaces the API server's address."""
         api = KubeApi(url or self.api.url, self.api.ca_pem, self.api.token)
         kubeconfig = api.write_kubeconfig(self.directory / f"{name}.kubeconfig")
         kubernetes = {"kubeconfig": str(kubeconfig)} | sections.pop("kubernetes", {})

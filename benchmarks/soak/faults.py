@@ -25,7 +25,7 @@ def _is_down(rig: Rig, source: str, region: str = "") -> bool:
 
 
 def _costs_only(rig: Rig, is_struck: Callable[[Vm], bool]) -> Shows:
-    """The VMs that it strikes are down, while the others show a change that is made meanwhile."""
+    """The affected VMs show as down, while the others show a change that is made meanwhile."""
     nodes = rig.world.nodes.values()
     spared = [node for node in nodes if not is_struck(node.vm)]
     name = f"renamed-{uuid.uuid4().hex[:8]}"

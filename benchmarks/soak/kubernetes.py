@@ -44,7 +44,7 @@ class Kubernetes(Protocol):
     def has_attachment(self, node: Node, volume: Volume) -> bool: ...
 
     def advance(self, chance: random.Random) -> None:
-        """Let the controller, the attacher and the kubelet get on a little."""
+        """Let the controller, the attacher and the kubelet each take a step."""
 
     def stopped(self) -> AbstractContextManager[None]:
         """The API server is down within the block, and starts again after it."""
@@ -116,7 +116,7 @@ class Real:
         return found is not None and found["spec"]["attacher"] == DRIVER
 
     def advance(self, chance: random.Random) -> None:
-        """They run by themselves."""
+        """Nothing to do: the controller, the attacher and the kubelet run by themselves."""
 
     @contextmanager
     def stopped(self) -> Iterator[None]:
@@ -162,7 +162,7 @@ class Real:
             return DROPPED
 
     def _is_attached(self, vm: Vm, volid: str) -> bool:
-        """The witness must have its answer, so this waits out a restart of the API server."""
+        """The check for harm needs an answer, so this waits out a restart of the API server."""
         node = next(node for node in self._world.nodes.values() if node.vm is vm)
         volume = next(volume for volume in self._world.volumes if volume.volid == volid)
 

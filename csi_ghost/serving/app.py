@@ -31,7 +31,7 @@ _READ_BUFFER = 16 << 10  # of a body that no handler has asked for yet
 
 
 class Service(Protocol):
-    """One that takes POSTs may also have `count_turned_away()`, called for each that gets a 503."""
+    """A service that takes POSTs may have `count_turned_away()`, called for each 503."""
 
     loop: Loop
 
@@ -101,7 +101,7 @@ def run(name: str, about: str, port: int, build: Callable[[Settings], Service]) 
 
 
 class _Once(argparse.Action):
-    """argparse would let the last value win in silence."""
+    """Refuses a second, different value, where argparse would silently keep the last."""
 
     _given: object = None
 

@@ -41,7 +41,7 @@ class Loop:
         return None
 
     def beat(self) -> None:
-        """A long step calls this as it gets on, so that slow does not pass for stuck."""
+        """A long step calls this as it makes progress, so that it is not taken for stuck."""
         if self._busy_since is not None:
             self._busy_since = self._clock.uptime()
 

@@ -18,12 +18,12 @@ _SMALLEST_BODY = 128 << 10
 _WORTH_COMPRESSING = 1024
 _GZIP = re.compile(r"\bgzip\b(?!\s*;\s*q=0(\.0*)?\s*(,|$))", re.IGNORECASE)
 
-# Not the loop's own threads, which may all be waiting for Kubernetes.
+# A thread of its own, since the event loop's default threads may all be waiting for Kubernetes.
 _compressor = ThreadPoolExecutor(1, "gzip")
 
 
 class Admission:
-    """Turns a POST away before its body is read, if those under way have used up the budget."""
+    """Refuses a POST before its body is read, if the POSTs under way fill the memory budget."""
 
     def __init__(self, on_turned_away: Callable[[], object]) -> None:
         self._on_turned_away = on_turned_away

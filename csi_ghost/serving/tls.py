@@ -15,7 +15,8 @@ def server_context(settings: WebSettings) -> ssl.SSLContext | None:
 
 
 def reload_certificate(context: ssl.SSLContext, settings: WebSettings) -> None:
-    server_context(settings)  # A failed load spoils a context, so a spare one tries the pair first.
+    # A failed load breaks a context, so try the pair on a new context first.
+    server_context(settings)
     _load(context, settings)
 
 

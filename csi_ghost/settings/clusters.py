@@ -112,6 +112,6 @@ def _take_login(value: Value, fields: dict[str, Any]) -> TokenLogin | PasswordLo
 
 
 def _spelling(cluster: Value, key: str) -> str:
-    """A key as this operator knows it: `url` in a file, `PVE_URL` in the environment."""
+    """A key as the user typed it: `url` in a file, `PVE_URL` in the environment."""
     entry = cluster.entries().get(key)
     return entry.key.rpartition(".")[2] if entry else key

@@ -1,7 +1,7 @@
 """Keys that the CSI driver skips in its config, at the top and in a cluster.
 
-A file that the driver runs on must load here too. But a slip in a key of ours must not pass: it
-could drop an `ignore` list or a CA in silence.
+A file that the driver runs on must load here too. But a mistyped key of ours is an error: it
+could silently drop an `ignore` list or a CA.
 """
 
 import difflib

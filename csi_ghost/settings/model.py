@@ -107,4 +107,4 @@ class Settings:
     web: WebSettings = WebSettings()
     controller_vmid: int = DEFAULT_CONTROLLER_VMID
     warnings: tuple[str, ...] = ()  # about keys that were skipped
-    flags: tuple[str, ...] = field(default=(), compare=False)  # make ghostctl load these again
+    flags: tuple[str, ...] = field(default=(), compare=False)  # ghostctl's flags for these settings

@@ -23,12 +23,12 @@ from csi_ghost.kube.auth.credentials import Credential, Credentials, impersonati
 from csi_ghost.kube.auth.kubeconfig import Server, Target, User, find_target, refusal
 from csi_ghost.settings import KubernetesSettings
 
-# Every watch holds one.
+# Every watch keeps one connection open.
 _CONNECTIONS = 48
 
 
 class Access:
-    """Making one calls nobody and runs nothing."""
+    """Creating it makes no call and runs no plugin."""
 
     def __init__(self, settings: KubernetesSettings) -> None:
         target = _target(settings)
@@ -59,7 +59,7 @@ class Access:
         except SettingsError as error:
             raise ApiError(error.problem, 401, fix=error.fix, was_sent=False) from None
         except urllib3.exceptions.TimeoutError:
-            # Whatever silenced this connection has probably silenced the idle ones too.
+            # This connection timed out, so the idle ones are probably dead too.
             self._pool.clear()
             raise
         return response
@@ -109,7 +109,7 @@ class Access:
 
 
 def _target(settings: KubernetesSettings) -> Target:
-    """A pod's own account comes last."""
+    """A pod's service account is used only if no kubeconfig has a context."""
     host, port = (os.environ.get(f"KUBERNETES_SERVICE_{part}", "") for part in ("HOST", "PORT"))
     token_file = incluster_config.SERVICE_TOKEN_FILENAME
     has_account = bool(host and port) and Path(token_file).exists()

@@ -1,4 +1,4 @@
-"""Who we are to the API server. If that cannot be had, no call is made: never an anonymous one."""
+"""Our credentials for the API server. If they cannot be read, no call is made, even anonymously."""
 
 import os
 import subprocess
@@ -77,14 +77,14 @@ class Credentials:
         return own if any(own) or not self._user.exec else self._from_plugin()
 
     def own(self) -> Credential:
-        """What the user has without running anything."""
+        """The token and certificate that need no plugin."""
         user = self._user
         certificate = user.client_certificate_data or read_file(user.client_certificate)
         key = user.client_key_data or read_file(user.client_key)
         return Credential(self._authorization(), certificate and certificate + b"\n" + key)
 
     def was_refused(self, credential: Credential) -> bool:
-        """Whether another may be had."""
+        """Returns whether trying again may bring a new credential."""
         with self._mutex:
             if credential is self._issued:
                 self._issued = None
@@ -96,7 +96,7 @@ class Credentials:
             try:
                 self._token = read_file(user.token_file).decode("latin-1").strip() or self._token
             except SettingsError:
-                if not self._token:  # As it is being replaced, the last one will do.
+                if not self._token:  # While the file is being replaced, keep the last token.
                     raise
             if not self._token:
                 raise refusal(f"{one_line(user.token_file)} is empty", "put the token in it")
