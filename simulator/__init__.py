@@ -20,12 +20,14 @@ from simulator.access import (
     AUDITOR,
     DETACH_TOKEN,
     DETACHER,
+    DRIVER_TOKEN,
     OPTIONAL_RIGHTS,
     READ_TOKEN,
     READER,
     Account,
 )
 from simulator.cluster import DRIVER, FENCE, Node, Volume
+from simulator.device import LONG_AGO, Mishap
 from simulator.driver import (
     ATTACHER_FINALIZER,
     DriverError,
@@ -36,11 +38,11 @@ from simulator.driver import (
 from simulator.endpoint import Endpoint
 from simulator.hooks import Hook
 from simulator.messages import Reply, Request
-from simulator.qemu import Mishap
+from simulator.pveum import PveumError
 from simulator.region import Region
 from simulator.scenarios import SCENARIOS, fleet, scenario
 from simulator.serving import Simulator
-from simulator.vm import Vm
+from simulator.vm import HotplugError, Vm
 from simulator.witness import Removal
 from simulator.world import Disk, World
 
@@ -51,7 +53,9 @@ __all__ = [
     "DETACHER",
     "DETACH_TOKEN",
     "DRIVER",
+    "DRIVER_TOKEN",
     "FENCE",
+    "LONG_AGO",
     "OPTIONAL_RIGHTS",
     "READER",
     "READ_TOKEN",
@@ -61,8 +65,10 @@ __all__ = [
     "DriverError",
     "Endpoint",
     "Hook",
+    "HotplugError",
     "Mishap",
     "Node",
+    "PveumError",
     "Region",
     "Removal",
     "Reply",

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from simulator import manifests
-from simulator.qemu import Mishap
+from simulator.device import Mishap
 from simulator.region import Region
 from simulator.resources import Object
 from simulator.storage import Image
@@ -59,6 +59,7 @@ class Volume:
 class Node:
     name: str
     vm: Vm
+    zone: str  # its label, which does not follow the VM to another host
     ready: bool = True
     pods: dict[Volume, list[str]] = field(default_factory=dict, repr=False)
     mounts: dict[Volume, Device] = field(default_factory=dict, repr=False)
@@ -86,13 +87,26 @@ class Cluster:
 
     def harm(self) -> list[str]:
         """Everything that a client did and never should have."""
-        return list(self.witness.harm)
+        return self.witness.harm + [
+            f"put {m.volid} into VM {m.vmid} in {m.region} while another running VM had it"
+            for m in self.doublings()
+            if m.by_client
+        ]
 
     def mishaps(self) -> list[Mishap]:
         """Every mounted disk that was lost and every wrong volume mounted, whoever caused it."""
-        with self.lock:
-            vms = [vm for region in self.regions.values() for vm in region.vms.values()]
-            return [mishap for vm in vms for mishap in vm.mishaps]
+        return [mishap for mishap in self._mishaps() if mishap.kind != "doubled_disk"]
+
+    def doublings(self) -> list[Mishap]:
+        """Every plug or start that put one disk into two running VMs, whoever caused it."""
+        return [mishap for mishap in self._mishaps() if mishap.kind == "doubled_disk"]
+
+    def note_write(self, attachment: Object) -> None:
+        """A client wrote to this VolumeAttachment, and answers for the attach that follows."""
+        for volume in self.volumes:
+            for node in volume.nodes:
+                if node.attachment_name(volume) == attachment["metadata"]["name"]:
+                    node.vm.asked_again.add(volume.volid)
 
     @property
     def removals(self) -> list[Removal]:
@@ -184,7 +198,7 @@ class Cluster:
             self.kubernetes.create(
                 "csinodes", manifests.csi_node(name, node_id.format_map(facts), limit)
             )
-            self.nodes[name] = Node(name, vm)
+            self.nodes[name] = Node(name, vm, host)
             return self.nodes[name]
 
     def delete_node(self, node: Node | str) -> None:
@@ -237,9 +251,14 @@ class Cluster:
             return volume
 
     def pod_comes(self, node: Node | str, volume: Volume, *, ephemeral: bool = False) -> str:
-        """Schedule a pod that uses the volume, and return its name. The actors do the rest."""
+        """Schedule a pod that uses the volume, and return its name. The actors do the rest.
+
+        A pod that is put outside a local volume's zone finds a volume of that name there.
+        """
         with self.lock:
             node = self.node(node)
+            if node.zone != volume.zone:
+                node.vm.storage.bring(volume.volid, node.vm.host)
             pod = manifests.pod(node.name, volume, ephemeral=ephemeral)
             name: str = self.kubernetes.create("pods", pod)["metadata"]["name"]
             node.pods.setdefault(volume, []).append(name)
@@ -250,6 +269,7 @@ class Cluster:
     def pod_goes(self, node: Node | str, volume: Volume) -> None:
         """Remove the node's pods that use the volume, if there are any."""
         with self.lock:
+            self.node(node).vm.asked_again.discard(volume.volid)
             for name in self.node(node).pods.pop(volume, []):
                 self.kubernetes.erase("pods", name, volume.namespace)
 
@@ -266,6 +286,11 @@ class Cluster:
     def fences(self) -> list[Object]:
         attachments = self.kubernetes.all("volumeattachments")
         return [found for found in attachments if found["spec"]["attacher"] == FENCE]
+
+    def _mishaps(self) -> list[Mishap]:
+        with self.lock:
+            vms = [vm for region in self.regions.values() for vm in region.vms.values()]
+            return [mishap for vm in vms for mishap in vm.mishaps]
 
     def _claims(self, vm: Vm) -> dict[str, str | None]:
         return {

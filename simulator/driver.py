@@ -7,9 +7,10 @@ alone, for tests whose Kubernetes is a real one.
 
 from typing import Literal
 
+from simulator.access import Account
 from simulator.actors import Actor, step
 from simulator.cluster import Node, Volume
-from simulator.drives import DRIVER_SLOTS, csi_drive, is_cdrom, wwn
+from simulator.drives import DRIVER_SLOTS, csi_drive, is_cdrom, owner_of, wwn
 from simulator.resources import Object
 from simulator.store import timestamp
 from simulator.vm import Vm
@@ -17,6 +18,7 @@ from simulator.vm import Vm
 Leftover = Literal["plain", "hidden"]
 
 ATTACHER_FINALIZER = "external-attacher/csi-proxmox-sinextra-dev"
+_MAY_LIST = ("Datastore.Audit", "Datastore.AllocateSpace")
 
 
 class DriverError(Exception):
@@ -60,7 +62,27 @@ def _visible_slot(vm: Vm, volid: str) -> str | None:
     return next((key for key, drive in view if disk in str(drive) and key[:4] == "scsi"), None)
 
 
+def _account(vm: Vm) -> Account:
+    if (account := vm.driver_account()) is None:
+        raise DriverError("401 Authentication failed!")
+    return account
+
+
+def _not_found(vm: Vm, volid: str) -> str:
+    """Proxmox does not list what a token may not see, and the driver takes that for gone."""
+    account, storage = _account(vm), volid.partition(":")[0]
+    if account.privileges(f"/storage/{storage}").isdisjoint(_MAY_LIST):
+        raise DriverError(
+            f"403 Permission check failed (/storage/{storage}, {'|'.join(_MAY_LIST)})"
+        )
+    if not (vm.storage.has(volid) and account.may_use(storage, owner_of(volid))):
+        return f"volume {volid} not found"
+    return "" if account.may("VM.Audit", f"/vms/{vm.vmid}") else "VM machine not found"
+
+
 def _check_writable(vm: Vm) -> None:
+    if not _account(vm).may("VM.Config.Disk", f"/vms/{vm.vmid}"):
+        raise DriverError(f"403 Permission check failed (/vms/{vm.vmid}, VM.Config.Disk)")
     if vm.file_locked:
         raise DriverError(f"can't lock file '/var/lock/qemu-server/lock-{vm.vmid}.conf'")
     if "lock" in vm.config:
@@ -68,8 +90,8 @@ def _check_writable(vm: Vm) -> None:
 
 
 def _begin_attach(vm: Vm, volid: str, wanted: str | None = None) -> str:
-    if not vm.storage.has(volid):
-        raise DriverError(f"volume {volid} not found")
+    if missing := _not_found(vm, volid):
+        raise DriverError(missing)
     if adopted := _visible_slot(vm, volid):
         return adopted
     view = vm.default_view()
@@ -79,13 +101,15 @@ def _begin_attach(vm: Vm, volid: str, wanted: str | None = None) -> str:
     _check_writable(vm)
     if is_cdrom(vm.config.get(slot)):
         raise DriverError(f"403 Permission check failed (/vms/{vm.vmid}, VM.Config.CDROM)")
+    if not vm.storage.has(volid, vm.host):
+        raise DriverError(f"volume '{volid}' does not exist")
     vm.queue_add(slot, csi_drive(volid, slot))
     vm.driver_task = lambda: vm.apply_pending([slot])
     return slot
 
 
 def _begin_detach(vm: Vm, volid: str) -> None:
-    if (slot := _visible_slot(vm, volid)) is None or not vm.storage.has(volid):
+    if _not_found(vm, volid) or (slot := _visible_slot(vm, volid)) is None:
         return
     _check_writable(vm)
     if vm.config.get("protection") in (1, "1"):

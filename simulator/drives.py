@@ -13,12 +13,31 @@ def is_drive(key: str) -> bool:
     return _DRIVE_KEY.fullmatch(key) is not None
 
 
+def bus_of(key: str) -> str:
+    """Empty for a key that is no drive, and `unused` for one that the VM does not get."""
+    match = _DRIVE_KEY.fullmatch(key)
+    return match[1] if match else ""
+
+
+def is_slot(key: str) -> bool:
+    return bus_of(key) not in ("", "unused")
+
+
+def is_true(value: object) -> bool:
+    return str(value).lower() in ("1", "on", "yes", "true")
+
+
+def is_enabled(properties: object) -> bool:
+    """A property string keeps its booleans as they were typed, and may leave out `enabled=`."""
+    return any(is_true(part.removeprefix("enabled=")) for part in str(properties).split(","))
+
+
 def is_cdrom(drive: object) -> bool:
     return "media=cdrom" in str(drive).split(",")
 
 
 def lun_of(slot: str) -> int:
-    return int(slot.removeprefix("scsi"))
+    return int(slot.removeprefix(bus_of(slot)))
 
 
 def volid_of(drive: object) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import msgspec
 
 from simulator.changes import Watch
-from simulator.cluster import Cluster
+from simulator.cluster import DRIVER, Cluster
 from simulator.kubernetes_harm import harm_of
 from simulator.messages import Reply, Request
 from simulator.resources import RESOURCES, KubernetesError, Object, Resource
@@ -86,6 +86,8 @@ def _dispatch(cluster: Cluster, request: Request) -> Reply:
     old = store.get(call.resource.plural, call.name, call.namespace)
     written, reply = write(call)
     cluster.witness.harm.extend(harm_of(store, call.verb, call.resource.plural, old, written))
+    if call.resource.plural == "volumeattachments" and written["spec"]["attacher"] == DRIVER:
+        cluster.note_write(written)
     return reply
 
 

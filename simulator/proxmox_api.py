@@ -144,11 +144,15 @@ def _version(call: Call) -> Row:
 
 def _permissions(call: Call) -> Row:
     def granted(path: str) -> dict[str, int]:
-        return dict.fromkeys(sorted(call.account.privileges(path)), 1)
+        return {
+            name: int(inherited) for name, inherited in sorted(call.account.rights(path).items())
+        }
 
     if path := call.params.get("path"):
         return {path: granted(path)}
-    paths = (*_STANDARD_PATHS, *call.account.grants)
+    entries = (path for one in call.region.accounts.values() for path in (*one.grants, *one.roles))
+    members = (path for pool in call.region.directory.pools.values() for path in sorted(pool))
+    paths = (*_STANDARD_PATHS, *entries, *members)
     return {path: granted(path) for path in paths if granted(path)}
 
 

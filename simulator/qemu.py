@@ -3,12 +3,15 @@
 A SCSI disk is three things: a device, the block node under it and, with virtio-scsi-single, a
 controller of its own. An unplug removes them in that order, and nothing rolls it back. So the
 damage to a slot is whatever was left when the unplug stopped.
+
+With any other controller model the SCSI disks share `scsihw0`, which goes with the last of them.
+Proxmox's QEMU takes no lock on an image, so nothing stops a volume from being plugged twice.
 """
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
-from simulator.drives import NO_MEDIUM
+from simulator.device import Device
+from simulator.drives import NO_MEDIUM, bus_of
 
 if TYPE_CHECKING:
     from simulator.vm import Vm
@@ -32,40 +35,6 @@ class HotplugError(Exception):
         self.seconds = seconds  # how long Proxmox waited before it gave up
 
 
-@dataclass(eq=False)
-class Device:
-    """A disk that QEMU holds."""
-
-    volid: str
-    mounted: bool = False
-    writing_since: float | None = None
-    written_before: float = 0
-    shows_in_agent: bool = True  # not so raw block use, or a mount in another namespace
-    hidden_by_client: bool = False
-    powered_off: bool = False
-
-    def seconds_written(self, now: float) -> float:
-        return self.written_before + (0 if self.writing_since is None else now - self.writing_since)
-
-    def use(self, now: float, *, mounted: bool, writing: bool = False) -> None:
-        self.written_before = self.seconds_written(now)
-        self.writing_since = now if writing else None
-        self.mounted = mounted
-
-
-@dataclass(frozen=True)
-class Mishap:
-    """A mounted disk was taken from the guest, or a pod mounted another volume than its own."""
-
-    kind: Literal["lost_disk", "wrong_volume"]
-    region: str
-    vmid: int
-    slot: str
-    volid: str  # the disk that was lost, or mounted by mistake
-    time: float
-    by_client: bool  # a write through the API did it, or set the trap
-
-
 class Qemu:
     def __init__(self, vm: "Vm") -> None:
         self._vm = vm
@@ -74,6 +43,7 @@ class Qemu:
         # What has been asked for and has not happened yet, by slot: did a client ask?
         self.ejecting: dict[str, bool] = {}
         self.overdue: dict[str, bool] = {}
+        self.overdue_plugs: dict[str, tuple[str, bool]] = {}  # with the volume id
         self.dead_mounts: list[Device] = []
         self.client_is_writing = False
         self._unanswered = 0
@@ -99,7 +69,12 @@ class Qemu:
 
     @property
     def controllers(self) -> set[str]:
-        return {*self._vm.devices, *self.bare_controllers} if self.has_own_controllers else set()
+        """The slots that have a controller of their own."""
+        return self._scsi_disks() | self.bare_controllers if self.has_own_controllers else set()
+
+    @property
+    def has_shared_controller(self) -> bool:
+        return not self.has_own_controllers and bool(self._scsi_disks() or self.bare_controllers)
 
     def answers(self) -> bool:
         """A QEMU that answers has first worked off what it was sent while it was stalled."""
@@ -108,6 +83,9 @@ class Qemu:
         self._unanswered = 0
         while self.overdue:
             self._take_device(*self.overdue.popitem())
+        while self.overdue_plugs:
+            slot, (volid, by_client) = self.overdue_plugs.popitem()
+            self.add_device(slot, volid, by_client=by_client)
         return True
 
     def ask(self, command: str = "query-pci", seconds: float = 5) -> None:
@@ -128,16 +106,23 @@ class Qemu:
             return
         if self._vm.plug_fails:
             raise self._timeout("query-pci", 5)
-        self.bare_controllers.add(slot)
+        self._keep_controller(slot)
         if slot in self.leaked:
             duplicate = f"attempt to add duplicate property 'throttle-drive-{slot}'"
             raise self._failure("object-add", f"{duplicate} to object (type 'container')")
-        if any(device.volid == volid for device in self._vm.devices.values()):
-            # The image's write lock refuses the device, and Proxmox does not read the answer.
-            self._leak(slot, volid)
-            return
-        self.bare_controllers.remove(slot)
-        self._vm.devices[slot] = Device(volid)
+        by_client = self.client_is_writing or volid in self._vm.asked_again
+        if self._vm.plug_is_late:
+            self.overdue_plugs[slot] = volid, by_client
+            self._vm.plug_is_late, self._vm.monitor_stuck = False, True
+            raise self._timeout("human-monitor-command", 25)
+        self.add_device(slot, volid, by_client=by_client)
+
+    def add_device(self, slot: str, volid: str, *, by_client: bool) -> None:
+        vm = self._vm
+        self.bare_controllers.discard(slot)
+        vm.devices[slot] = Device(volid, vm.clock(), plugged_for_client=by_client)
+        if vm.other_holders(volid):
+            vm.note("doubled_disk", slot, vm.devices[slot], by_client=by_client)
 
     def unplug(self, slot: str) -> None:
         """Nothing here asks whether the guest has the disk mounted, and neither does Proxmox."""
@@ -149,6 +134,8 @@ class Qemu:
             return
         if slot in vm.boot_order:
             raise HotplugError(f"can't unplug bootdisk '{slot}'")
+        if bus_of(slot) == "virtio" and (fault == "busy" or slot in self.ejecting):
+            raise self._still_busy(slot, slot, 6)
         if fault == "timeout-during":
             self.overdue[slot] = self.client_is_writing
             vm.monitor_stuck = True
@@ -162,18 +149,19 @@ class Qemu:
         self.leaked.pop(slot, None)
         if fault == "timeout-controller":
             raise self._timeout("query-pci", 6)
-        if self.has_own_controllers and (fault == "busy" or slot in self.ejecting):
-            self.ejecting[slot] = self.client_is_writing or self.ejecting.get(slot, False)
-            busy = f"error on hot-unplugging device 'virtio{slot}' - still busy in guest?"
-            raise HotplugError(busy, 17)
-        self.bare_controllers.discard(slot)
+        if bus_of(slot) == "scsi":
+            self._unplug_controller(slot, is_slow=fault == "busy")
 
     def finish_ejects(self) -> None:
-        """Each controller goes, with whatever disk has been plugged into it meanwhile."""
+        """Each controller goes, with whatever disks have been plugged into it meanwhile."""
         while self.ejecting:
             slot, by_client = self.ejecting.popitem()
-            self._take_device(slot, by_client)
-            self.bare_controllers.discard(slot)
+            is_shared = bus_of(slot) == "scsi" and not self.has_own_controllers
+            for taken in sorted(
+                self._scsi_disks() | self.bare_controllers if is_shared else [slot]
+            ):
+                self._take_device(taken, by_client)
+                self.bare_controllers.discard(taken)
 
     def drive_del(self, slot: str) -> None:
         """It frees a leaked node. Given a live one, it takes the disk from under the guest."""
@@ -183,20 +171,43 @@ class Qemu:
     def forget(self, slot: str) -> None:
         self._vm.devices.pop(slot, None)
         self.bare_controllers.discard(slot)
-        for leftovers in (self.leaked, self.ejecting, self.overdue):
+        for leftovers in (self.leaked, self.ejecting, self.overdue, self.overdue_plugs):
             leftovers.pop(slot, None)
 
     def quit(self) -> None:
         for device in self._vm.devices.values():
             device.powered_off = True
-        for slot in (*self._vm.devices, *self.leaked, *self.bare_controllers):
+        for slot in (*self._vm.devices, *self.leaked, *self.bare_controllers, *self.ejecting):
             self.forget(slot)
+        self.overdue_plugs.clear()
         self.dead_mounts.clear()
+
+    def _scsi_disks(self) -> set[str]:
+        return {slot for slot in self._vm.devices if slot.startswith("scsi")}
+
+    def _keep_controller(self, slot: str) -> None:
+        if bus_of(slot) == "scsi":
+            self.bare_controllers.add(slot)
+
+    def _unplug_controller(self, slot: str, *, is_slow: bool) -> None:
+        if self.has_own_controllers:
+            if is_slow or slot in self.ejecting:
+                raise self._still_busy(slot, f"virtio{slot}", 17)
+        elif not self._scsi_disks():
+            if is_slow or "scsi" in map(bus_of, self.ejecting):
+                raise self._still_busy(slot, "scsihw0", 17)
+            self.bare_controllers.clear()
+        self.bare_controllers.discard(slot)
+
+    def _still_busy(self, slot: str, device: str, seconds: float) -> HotplugError:
+        self.ejecting[slot] = self.client_is_writing or self.ejecting.get(slot, False)
+        busy = f"error on hot-unplugging device '{device}' - still busy in guest?"
+        return HotplugError(busy, seconds)
 
     def _take_device(self, slot: str, by_client: bool) -> None:
         if (device := self._vm.devices.pop(slot, None)) is None:
             return
-        self.bare_controllers.add(slot)
+        self._keep_controller(slot)
         self._leak(slot, device.volid)
         if device.mounted:
             self.dead_mounts.append(device)

@@ -5,30 +5,31 @@ from contextlib import suppress
 from simulator.call import Call, Row
 from simulator.drives import is_drive, owner_of, volid_of
 from simulator.region import Region
-from simulator.storage import Image
+from simulator.storage import Image, format_of
 from simulator.update import ProxmoxError, require_volume
 
 MAY_LIST = "Datastore.Audit|Datastore.AllocateSpace"
 
 
-def _images(region: Region) -> dict[str, Image]:
+def _images(region: Region) -> list[tuple[str, Image]]:
     """Those that were made, and those that a config names."""
+    storage = region.storage
     named = {
-        volid: Image(vm.host, 0)
+        volid: {vm.host: Image(vm.host, 0)}
         for vm in region.vms.values()
         for key, drive in vm.config.items()
-        if is_drive(key) and ":" in (volid := volid_of(drive)) and region.storage.has(volid)
+        if is_drive(key) and ":" in (volid := volid_of(drive)) and storage.has(volid)
     }
-    return named | region.storage.images
+    volumes = sorted((named | storage.images).items())
+    return [(volid, image) for volid, copies in volumes for image in copies.values()]
 
 
 def _storages(region: Region) -> dict[str, Row]:
     rows: dict[str, Row] = {}
-    for volid, image in _images(region).items():
-        name, _, disk = volid.partition(":")
-        kind = "dir" if "/" in disk else "lvmthin" if image.host else "rbd"
-        rows[name] = {"storage": name, "type": kind, "content": "images"}
-        rows[name]["shared"] = int(not image.host)
+    for volid, _ in _images(region):
+        name, definition = volid.partition(":")[0], region.storage.definition(volid)
+        rows[name] = {"storage": name, "type": definition.type, "content": "images"}
+        rows[name]["shared"] = int(definition.is_shared)
     return rows
 
 
@@ -58,14 +59,15 @@ def resources(call: Call) -> list[Row]:
 
 def content(call: Call) -> list[Row]:
     rows = []
-    for volid, image in sorted(_images(call.region).items()):
+    for volid, image in _images(call.region):
         storage, owner = volid.partition(":")[0], owner_of(volid)
-        if storage != call.storage or image.host not in ("", call.host):
+        is_here = call.region.storage.is_same(volid, image.host or call.host, call.host)
+        if storage != call.storage or not is_here:
             continue
         if call.params.get("vmid", str(owner)) != str(owner):
             continue
         with suppress(ProxmoxError):
             require_volume(call.account, volid)
-            row = {"volid": volid, "vmid": owner, "content": "images", "format": "raw"}
+            row = {"volid": volid, "vmid": owner, "content": "images", "format": format_of(volid)}
             rows.append(row | {"size": image.size, "ctime": int(image.created)})
     return rows

@@ -120,7 +120,15 @@ class Update:
             else:
                 vm.queue_delete(key, force=self.force)
         for key, value in self.values.items():
+            if key == "boot":
+                self._check_boot_order(vm, value)
             vm.queue_add(key, self._admit(vm, key, value) if is_drive(key) else value)
+
+    def _check_boot_order(self, vm: Vm, boot: str) -> None:
+        """`qm create` makes no such check, so the order that a revert sets again may fail it."""
+        for device in filter(None, boot.partition("order=")[2].split(";")):
+            if device in self.keys or device not in (*vm.config, *vm.pending, *self.values):
+                raise ProxmoxError(500, f"invalid bootorder: device '{device}' does not exist'")
 
     def _require_drive(self, drive: object) -> None:
         privilege = "VM.Config.CDROM" if is_cdrom(drive) else "VM.Config.Disk"
@@ -138,7 +146,7 @@ class Update:
             return f"{drive.replace(volid, self._allocate(vm, storage, int(name)))},size={name}G"
         if volid != NO_MEDIUM:
             require_volume(self.account, volid)
-            if not vm.storage.has(volid):
+            if not vm.storage.has(volid, vm.host):
                 raise ProxmoxError(500, f"volume '{volid}' does not exist")
         return drive
 

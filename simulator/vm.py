@@ -7,16 +7,21 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from simulator import power
+from simulator.access import Account
+from simulator.device import LONG_AGO, Device, Mishap, MishapKind
 from simulator.drives import (
     DRIVER_SLOTS,
     NO_MEDIUM,
+    bus_of,
     csi_drive,
     is_cdrom,
     is_drive,
+    is_slot,
     owner_of,
     volid_of,
 )
-from simulator.qemu import Device, HotplugError, Mishap, Qemu, UnplugFault
+from simulator.qemu import HotplugError, Qemu, UnplugFault
 from simulator.storage import Storage
 
 __all__ = ["Config", "Device", "DiskState", "HotplugError", "UnplugFault", "Vm"]
@@ -51,6 +56,7 @@ class Vm:
     # Until cleared. What a fault has left in `qemu` outlasts it.
     unplug_fault: UnplugFault | None = None
     plug_fails: bool = False
+    plug_is_late: bool = False  # once: QEMU stalls on device_add, and obeys when it answers again
     monitor_stuck: bool = False
     file_locked: bool = False
     # The next PUT gets a 596. "begun" has written its pending delete and holds the file lock;
@@ -61,10 +67,18 @@ class Vm:
 
     agent_running: bool = True
     storage: Storage = field(default_factory=Storage, repr=False)
+    neighbours: Mapping[int, "Vm"] = field(default_factory=dict, repr=False)  # the region's VMs
+    driver_account: Callable[[], Account | None] = field(default=lambda: None, repr=False)
     qemu: Qemu = field(init=False, repr=False)
     mishaps: list[Mishap] = field(default_factory=list, repr=False)
     # Slots that a client freed while the attachment of this volume named them.
     freed_under: set[tuple[str, str]] = field(default_factory=set, repr=False)
+    # Volumes that a client has asked the driver to attach again.
+    asked_again: set[str] = field(default_factory=set, repr=False)
+    # Slots and volumes: entries that a client hid, and those that it made plain after the driver
+    # had let them go.
+    hidden_entries: set[tuple[str, str]] = field(default_factory=set, repr=False)
+    revived_entries: set[tuple[str, str]] = field(default_factory=set, repr=False)
     seconds_waited: float = field(default=0, repr=False)  # by the last `apply_pending`
 
     def __post_init__(self) -> None:
@@ -100,16 +114,27 @@ class Vm:
         return view
 
     def disks(self) -> dict[str, str]:
-        """Volume ids by scsi slot, hidden and pending ones included."""
+        """Volume ids by slot, on every bus, hidden and pending ones included."""
         with self.mutex:
             return {
                 key: volid_of(drive)
                 for key, drive in (*self.pending.items(), *self.config.items())
-                if key.startswith("scsi") and is_drive(key) and volid_of(drive) != NO_MEDIUM
+                if is_slot(key) and volid_of(drive) != NO_MEDIUM
             }
 
     def slot_of(self, volid: str) -> str | None:
         return next((slot for slot, held in self.disks().items() if held == volid), None)
+
+    def other_holders(self, volid: str) -> list["Vm"]:
+        """The other running VMs whose QEMU has the disk that this name means here."""
+        if volid == NO_MEDIUM or ":iso/" in volid:
+            return []
+        return [
+            other
+            for other in self.neighbours.values()
+            if other is not self and self.storage.is_same(volid, self.host, other.host)
+            if any(device.volid == volid for device in other.devices.values())
+        ]
 
     def empty_slot(self) -> str:
         for slot in DRIVER_SLOTS:
@@ -124,17 +149,26 @@ class Vm:
         *,
         state: DiskState = "plain",
         options: str | None = None,
+        written_ago: float | None = LONG_AGO,
     ) -> str:
-        """Put a disk in place with no questions asked. `options` replaces the driver's own."""
+        """Put a disk in place with no questions asked. `options` replaces the driver's own.
+
+        It has been idle since it was last written. With None, it has never been written.
+        """
         with self.mutex:
             slot = slot or self.empty_slot()
+            self.storage.bring(volid, self.host)
+            if options is None and bus_of(slot) != "scsi":
+                options = "size=10G"
             drive = csi_drive(volid, slot) if options is None else f"{volid},{options}".rstrip(",")
             if state == "pending-add":
                 self.pending[slot] = drive
                 return slot
             self.config[slot] = drive
             if self.running:
-                self.devices[slot] = Device(volid)
+                self.devices[slot] = Device(volid, self.clock() - LONG_AGO)
+                if written_ago is not None and volid != NO_MEDIUM:
+                    self.last_written(slot, ago=written_ago)
             if state == "hidden":
                 self.deletes[slot] = False
             return slot
@@ -145,6 +179,22 @@ class Vm:
             for section in (self.config, self.pending, self.deletes):
                 section.pop(slot, None)
             self.qemu.forget(slot)
+
+    def move_root(self, slot: str) -> None:
+        """As if the VM had been built with its root disk in that slot, such as virtio0."""
+        with self.mutex:
+            self.config[slot] = self.config.pop("scsi0")
+            self.devices[slot] = self.devices.pop("scsi0")
+            self.config["boot"] = f"order={slot}"
+
+    def last_written(self, slot: str, *, ago: float = 0) -> None:
+        """The disk was written then, and has been idle since."""
+        with self.mutex:
+            self.devices[slot].write(self.clock() - ago)
+
+    def last_read(self, slot: str, *, ago: float = 0) -> None:
+        with self.mutex:
+            self.devices[slot].last_io = self.clock() - ago
 
     def mount(self, slot: str, *, writing: bool = False, shows_in_agent: bool = True) -> None:
         with self.mutex:
@@ -160,17 +210,12 @@ class Vm:
                 return None
             if device.volid != volid:
                 self.note("wrong_volume", slot, device, by_client=(slot, volid) in self.freed_under)
+            elif (image := self.storage.image(volid, self.host)) and image.is_old_copy:
+                self.note("wrong_volume", slot, device, by_client=device.plugged_for_client)
             self.mount(slot, writing=writing)
             return device
 
-    def note(
-        self,
-        kind: Literal["lost_disk", "wrong_volume"],
-        slot: str,
-        device: Device,
-        *,
-        by_client: bool,
-    ) -> None:
+    def note(self, kind: MishapKind, slot: str, device: Device, *, by_client: bool) -> None:
         where = (self.region, self.vmid, slot, device.volid, self.clock())
         self.mishaps.append(Mishap(kind, *where, by_client or device.hidden_by_client))
 
@@ -199,12 +244,12 @@ class Vm:
             self.devices[slot].use(self.clock(), mounted=False)
 
     def migrate(self, host: str) -> None:
-        self.host = host
+        with self.mutex:
+            power.migrate(self, host)
 
     def snapshot(self, name: str) -> None:
         with self.mutex:
-            self.snapshots[name] = dict(self.config)
-            self.config["parent"] = name
+            power.snapshot(self, name)
 
     def stop(self, *, apply_pending: bool = True) -> None:
         """Stop through the API or, without `apply_pending`, as a crash would."""
@@ -216,18 +261,8 @@ class Vm:
                 self.apply_pending()
 
     def start(self) -> None:
-        """HotplugError if an entry names a volume that is gone."""
         with self.mutex:
-            if self.running:
-                return
-            self.apply_pending()
-            slots = (key for key in self.config if key.startswith("scsi") and is_drive(key))
-            devices = {slot: Device(volid_of(self.config[slot])) for slot in slots}
-            for device in devices.values():
-                if not self.storage.has(device.volid):
-                    raise HotplugError(f"volume '{device.volid}' does not exist")
-            self.running = True
-            self.devices = devices
+            power.start(self)
 
     def queue_add(self, slot: str, drive: str) -> None:
         self.deletes.pop(slot, None)
@@ -255,8 +290,7 @@ class Vm:
         errors = {}
         self.seconds_waited = 0
         for key in keys:
-            is_hot = self.hotplugs_disks if is_drive(key) else key in _APPLIED_AT_ONCE
-            if self.running and not is_hot:
+            if self.running and not self._is_hot(key):
                 continue
             try:
                 if key in self.deletes:
@@ -281,7 +315,12 @@ class Vm:
         if any(volid in map(volid_of, section.values()) for section in self.snapshots.values()):
             raise HotplugError(f"unable to delete '{volid}' - volume is still in use (snapshot?)")
         self.destroyed.append(volid)
-        self.storage.delete(volid)
+        self.storage.delete(volid, self.host)
+
+    def _is_hot(self, key: str) -> bool:
+        if not is_drive(key):
+            return key in _APPLIED_AT_ONCE
+        return self.hotplugs_disks and bus_of(key) not in ("ide", "sata")
 
     def _add(self, key: str) -> None:
         if is_drive(key):
@@ -301,6 +340,8 @@ class Vm:
         if self.running:
             if volid == NO_MEDIUM:
                 raise HotplugError(f"unable to parse volume ID '{volid}'")
+            if not self.storage.has(volid, self.host):
+                raise HotplugError(f"volume '{volid}' does not exist")
             self.qemu.plug(slot, volid)
         for key in [key for key, value in self.config.items() if value == volid]:
             if key.startswith("unused"):
@@ -313,7 +354,9 @@ class Vm:
                 self.deallocate(volid_of(self.config[key]), may_destroy)
             else:
                 self._keep_as_unused(volid_of(self.config[key]))
-        self.config.pop(key, None)
+        entry = key, volid_of(self.config.pop(key, ""))
+        self.hidden_entries.discard(entry)
+        self.revived_entries.discard(entry)
         del self.deletes[key]
 
     def _keep_as_unused(self, volid: str) -> None:

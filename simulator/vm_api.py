@@ -5,12 +5,14 @@ import re
 from simulator import monitor
 from simulator.access import ROOT
 from simulator.call import Call, Row
+from simulator.drives import is_enabled
 from simulator.update import ProxmoxError, Update, invalid
-from simulator.vm import Device, HotplugError, Vm
+from simulator.vm import HotplugError, Vm
 
 _DRIVE_COUNTS = {"scsi": 31, "ide": 4, "sata": 6, "virtio": 16, "unused": 256}
 _DRIVE_KEYS = {f"{bus}{index}" for bus, count in _DRIVE_COUNTS.items() for index in range(count)}
 _OPTIONS = {
+    "agent": "VM.Config.Options",
     "boot": "VM.Config.Disk",
     "description": "VM.Config.Options",
     "hotplug": "VM.Config.HWType",
@@ -71,19 +73,8 @@ def from_qemu(call: Call, vm: Vm) -> Row:
         call.delay = 3
         return {}
     now = vm.clock()
-    blockstat = {slot: _counters(device, now) for slot, device in vm.devices.items()}
+    blockstat = {slot: device.counters(now) for slot, device in vm.devices.items()}
     return {"blockstat": blockstat, "running-machine": vm.qemu.machine, "running-qemu": "10.0.13"}
-
-
-def _counters(device: Device, now: float) -> Row:
-    writes = int(device.seconds_written(now) * 1000)
-    return {
-        "rd_bytes": 1 << 20,
-        "rd_operations": 256,
-        "wr_bytes": writes * 4096,
-        "wr_operations": writes,
-        "flush_operations": writes // 10,
-    }
 
 
 def ask_monitor(call: Call) -> str:
@@ -113,7 +104,7 @@ def ask_monitor(call: Call) -> str:
 
 def filesystems(call: Call) -> Row:
     vm = call.vm()
-    if {"1", "enabled=1"}.isdisjoint(str(vm.config.get("agent")).split(",")):
+    if not is_enabled(vm.config.get("agent")):
         raise ProxmoxError(500, "No QEMU guest agent configured")
     if not vm.running:
         raise ProxmoxError(500, f"VM {vm.vmid} is not running")

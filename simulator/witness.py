@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from simulator.drives import NO_MEDIUM, is_cdrom, is_drive, volid_of
+from simulator.drives import NO_MEDIUM, is_cdrom, is_drive, is_slot, volid_of
 from simulator.vm import Vm
 
 
@@ -46,6 +46,7 @@ class Witness:
         taken, claims = set(vm.default_view()), self._claims(vm)
         entries, plugged, queued = _entries(vm), _plugged(vm), _queued(vm)
         mounted = {(slot, device.volid) for slot, device in vm.devices.items() if device.mounted}
+        was_plain = _plain(vm)
         already_destroyed = len(vm.destroyed)
         vm.qemu.client_is_writing = True
         try:
@@ -54,6 +55,7 @@ class Witness:
             vm.qemu.client_is_writing = False
             removed = entries - _entries(vm)
             _mark_traps(vm, taken - set(vm.default_view()), removed, claims)
+            _mark_revivals(vm, was_plain, entries)
             # A delete that is only queued counts: the VM's next stop carries it out.
             acts = (
                 dict.fromkeys(_queued(vm) - queued, "queued the deletion of")
@@ -92,6 +94,26 @@ def _mark_traps(
     vm.freed_under |= {(slot, volid) for volid, slot in claims.items() if slot and slot in freed}
     for slot in vm.qemu.ejecting.keys() - vm.default_view().keys():
         vm.qemu.ejecting[slot] |= slot in freed or slot in dict(removed)
+
+
+def _mark_revivals(vm: Vm, was_plain: set[tuple[str, str]], entries: set[tuple[str, str]]) -> None:
+    """A client is to blame for the next start only if another VM had the disk by then."""
+    plain = _plain(vm)
+    vm.hidden_entries |= (was_plain - plain) & _entries(vm)
+    for entry in plain - was_plain:
+        is_new = entry not in entries and not vm.running
+        was_let_go = entry in entries and entry not in vm.hidden_entries
+        if (is_new or was_let_go) and vm.other_holders(entry[1]):
+            vm.revived_entries.add(entry)
+    vm.hidden_entries -= plain
+
+
+def _plain(vm: Vm) -> set[tuple[str, str]]:
+    """The entries that a cold start would plug."""
+    view = vm.default_view()
+    return {
+        (key, volid_of(v)) for key, v in vm.config.items() if is_slot(key) and view.get(key) == v
+    }
 
 
 def _entries(vm: Vm) -> set[tuple[str, str]]:

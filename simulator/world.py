@@ -9,6 +9,7 @@ from typing import Literal
 from simulator import scheduler
 from simulator.actors import Controller, Kubelet
 from simulator.cluster import FENCE, Cluster, Node, Volume
+from simulator.device import LONG_AGO
 from simulator.driver import Driver, Leftover
 from simulator.store import timestamp
 from simulator.vm import DiskState, UnplugFault, Vm
@@ -118,14 +119,14 @@ class World(Cluster):
         volume: Volume | None = None,
         slot: str | None = None,
         orphan: bool = False,
+        written_ago: float | None = LONG_AGO,
     ) -> Disk:
-        """A disk with no VolumeAttachment and, if an `orphan`, no PV."""
+        """A disk with no VolumeAttachment and, if an `orphan`, no PV. See `Vm.add_disk`."""
         with self.lock:
             node = self.node(node)
             volume = volume or self._volume_for(node, with_pv=not orphan)
-            self.ghosts.append(
-                Disk(node, volume, node.vm.add_disk(volume.volid, slot, state=state))
-            )
+            slot = node.vm.add_disk(volume.volid, slot, state=state, written_ago=written_ago)
+            self.ghosts.append(Disk(node, volume, slot))
             return self.ghosts[-1]
 
     def fail_unplug(
@@ -146,6 +147,14 @@ class World(Cluster):
                 vm.apply_pending([disk.slot])
             vm.unplug_fault = usual
             self.ghosts.append(disk)
+            return disk
+
+    def plug_late(self, node: Node | str, volume: Volume | None = None) -> Disk:
+        """The driver's plug times out and happens all the same. The entry stays pending only."""
+        with self.lock:
+            self.node(node).vm.plug_is_late = True
+            disk = self.attach(node, volume, mount=False)
+            disk.vm.qemu_resumes()
             return disk
 
     def strand_pod(self, node: Node | str, how: Stranding, *, volume: Volume | None = None) -> Disk:

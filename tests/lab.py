@@ -180,11 +180,13 @@ class Lab:
         return exporter
 
     def grant(self, *rights, token=DETACH_TOKEN):
-        """Add these optional rights, or all of them, to the released token's."""
+        """Add these optional rights, or all of them. DETACH_TOKEN begins with `revert`."""
         for region in self.world.regions.values():
-            grants = region.accounts[token].grants
-            for privilege, path in (RIGHTS[right] for right in rights or RIGHTS):
-                grants[path] = {*grants.get(path, ()), privilege}
+            region.grant(*(RIGHTS[right][0] for right in rights or RIGHTS), token=token)
+
+    def revoke(self, *rights, token=DETACH_TOKEN):
+        for region in self.world.regions.values():
+            region.revoke(*(RIGHTS[right][0] for right in rights), token=token)
 
     def remediator(self, settings=None, *, clock=None, **rules):
         live = {"dry_run": False, "allow_unauthenticated": True}

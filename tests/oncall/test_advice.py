@@ -323,6 +323,7 @@ def test_printed_lines_carry_the_flags_that_were_given_and_are_quoted(lab, ghost
 
 def test_an_exposed_slot_is_put_right_before_any_other_detach(lab, operator, command):
     lab.load("wedged-unplug")
+    lab.revoke("revert")
     command("reconcile", "--apply")
     lab.clock.sleep(6 * 60)
     (advice,) = {(f["advice"], *f["commands"]) for f in operator.ask("scan")["findings"]}

@@ -58,7 +58,8 @@ def test_a_token_that_gets_an_empty_list_means_unknown(lab, command, token, gran
     assert not result.says("no_volume")
 
 
-def test_released_pvs_are_told_even_where_storage_is_unknown(operator, volumes):
+def test_released_pvs_are_told_even_where_storage_is_unknown(lab, operator, volumes):
+    lab.revoke("revert")
     answer = operator.ask("orphans")
     assert (answer["complete"], found(answer)) == (False, {"released": volumes["released"]})
     assert "Datastore.Audit" in answer["commands"][-1]

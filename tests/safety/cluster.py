@@ -1,6 +1,8 @@
 """Carries out the state machine's events on the simulator's world, and knows what is true there."""
 
-from simulator import DETACH_TOKEN, DRIVER
+from contextlib import suppress
+
+from simulator import DETACH_TOKEN, DRIVER, HotplugError
 from simulator.cluster import claimed_slot
 from simulator.drives import DRIVER_SLOTS, csi_drive, is_cdrom, volid_of
 from tests.lab import MINUTE
@@ -314,7 +316,8 @@ class Cluster:
     def vm_migrates(self, name, host):
         vm = self.world.node(name).vm
         if not any(self.region.hosts[end].daemon_stalled for end in (host, vm.host)):
-            vm.migrate(host)
+            with suppress(HotplugError):
+                vm.migrate(host)
 
     def vm_lock(self, name, locked):
         config = self.world.node(name).vm.config

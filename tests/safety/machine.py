@@ -53,6 +53,7 @@ class Run:
         self._settings = rig.settings(setup)
         self.clock = self.lab.clock = _Clock()
         self.world = self.lab.world = self.lab.sim.load(World(self.clock.now))
+        self.lab.revoke("revert")
         if setup.rights:
             self.lab.grant(*setup.rights)
         self._clocks = [SkewedClock(self.clock) for _ in range(2)]

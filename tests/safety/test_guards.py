@@ -192,7 +192,9 @@ def test_a_disk_that_the_guest_has_mounted_stays_until_it_is_unmounted(lab, ghos
     ghost.vm.mount(ghost.slot)
     replica = assert_held(lab, ghost, "guest_mounted")
     ghost.vm.unmount(ghost.slot)
-    replica.run_until(lambda: not ghost.present)
+    replica.look()
+    lab.clock.sleep(60 * MINUTE)
+    replica.alert().run_until(lambda: not ghost.present)
 
 
 @pytest.mark.parametrize(("right", "path"), [("agent", "/get-fsinfo"), ("monitor", "/monitor")])

@@ -124,10 +124,10 @@ def test_only_root_may_send_drive_del(world, vm, admin, sim, connect):
     assert vm.qemu.leaked == {}
 
 
-def test_a_held_volume_poisons_its_second_slot(world, vm):
+def test_a_held_volume_is_plugged_twice(world, vm):
     ghost = world.fail_unplug("worker-1", "holds")
     attach_disk(vm, ghost.volid, slot="scsi9")
-    assert ("scsi9" in vm.config, list(vm.qemu.leaked)) == (True, ["scsi9"])
+    assert (vm.devices[ghost.slot].volid, vm.devices["scsi9"].volid) == (ghost.volid, ghost.volid)
 
 
 def test_setting_an_occupied_slot_pulls_its_disk(world, put):

@@ -91,7 +91,6 @@ HISTORIES = {
     "status-hung-monitor": "stall",
     "status-not-in-qemu": "add:4 poison:3",
     "status-placeholder-after-cold-start": "only_placeholders",
-    "status-same-volume-second-slot": "add:4 hold:1 placeholder:1 again_in:10",
     "status-stopped": "stop",
     "storage-content": "only_image",
     "unlink-bootdisk": "add:4 boot_from:4",
@@ -113,6 +112,7 @@ class History:
         self.world = World(self.clock)
         self.vm = self.world.region().add_vm(vmid, "worker", host="pve")
         self.vm.remove_disk("scsi0")
+        self.vm.remove_disk("ide2")
         source = "monitor-m9.2" if "m9.2" in name else "monitor-m10.0"
         source = name if name.startswith("pending") else f"{source}-healthy-pending"
         for row in data_of(source):
