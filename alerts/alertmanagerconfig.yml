@@ -64,7 +64,7 @@ spec:
   - sourceMatch:
     - name: alertname
       matchType: =~
-      value: CsiGhost(DamagedSlot|SlotExposed|SlotConflict|QemuUnresponsive)
+      value: CsiGhost(DamagedSlot|SlotExposed|SlotConflict|QemuUnresponsive|UnplugsFailing)
     targetMatch:
     - name: alertname
       matchType: =~
@@ -73,6 +73,19 @@ spec:
     - cluster
     - pve_cluster
     - vmid
+  - sourceMatch:
+    - name: alertname
+      matchType: '='
+      value: CsiGhostStaleEntry
+    targetMatch:
+    - name: alertname
+      matchType: '='
+      value: CsiGhostDuplicateSlot
+    equal:
+    - cluster
+    - pve_cluster
+    - vmid
+    - volume
   - sourceMatch:
     - name: alertname
       matchType: '='

@@ -7,6 +7,8 @@ from typing import Self
 
 from msgspec import Struct
 
+from csi_ghost.text import printable
+
 DRIVER = "csi.proxmox.sinextra.dev"
 # An empty CD-ROM, which makes the driver take a damaged slot for occupied.
 PLACEHOLDER = "none,media=cdrom,serial=csi-ghost"
@@ -16,7 +18,10 @@ _NAMED_AFTER = re.compile(r"vm-[0-9]+-(pvc-[^.]+)(?:\..*)?")
 
 
 class VolumeId(Struct, frozen=True, order=True, gc=False):
-    """Proxmox's `storage:disk`: the only key that joins a disk to a PersistentVolume."""
+    """Proxmox's `storage:disk`: the only key that joins a disk to a PersistentVolume.
+
+    Control characters are spelled out when it is parsed, so it is safe to show anywhere.
+    """
 
     storage: str
     disk: str
@@ -27,7 +32,7 @@ class VolumeId(Struct, frozen=True, order=True, gc=False):
     @classmethod
     def parse(cls, text: str) -> Self | None:
         """None for what is no volume: `none`, `cdrom` or a host device."""
-        storage, _, disk = text.partition(":")
+        storage, _, disk = printable(text).partition(":")
         return cls(intern(storage), disk) if storage and disk and "/" not in storage else None
 
     @classmethod
@@ -36,7 +41,7 @@ class VolumeId(Struct, frozen=True, order=True, gc=False):
 
         Region and zone are dropped, so that a mistyped region cannot turn live disks into ghosts.
         """
-        parts = handle.split("/", 3)
+        parts = printable(handle).split("/", 3)
         return cls(intern(parts[2]), parts[3]) if len(parts) == 4 and all(parts[2:]) else None
 
     def handle(self, region: str, zone: str) -> str:

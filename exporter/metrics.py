@@ -10,6 +10,8 @@ from prometheus_client.registry import Collector
 from csi_ghost.diagnosis.findings import Finding, Kind
 from csi_ghost.diagnosis.report import NodeVm, Report
 from csi_ghost.errors import Unknown
+from csi_ghost.hazards.room import room
+from csi_ghost.text import printable
 
 _VM = ("pve_cluster", "vmid", "k8s_node")
 _DISK = (*_VM, "slot", "volume", "pv", "claim_namespace", "claim")
@@ -18,7 +20,7 @@ _VM_GAUGES: Sequence[tuple[str, str, Callable[[NodeVm], float | None]]] = (
     ("scsi_disks", "Occupied scsi slots, pending ones included.", lambda v: len(v.config.entries)),
     ("csi_disks", "Occupied slots that hold a CSI disk.", lambda v: len(v.csi_slots)),
     ("volume_attachments", "The driver's VolumeAttachments.", lambda v: len(v.attachments)),
-    ("free_slots", "Free slots among scsi1 to scsi29.", lambda v: v.free_slots),
+    ("free_slots", "Free slots that the driver can use.", lambda v: room(v).free),
     ("attach_limit", "The node's limit in its CSINode.", lambda v: v.node.attach_limit),
     ("original_attach_limit", "That limit before we lowered it.", lambda v: v.node.original_limit),
     ("qemu_responsive", "Whether QEMU listed its disks when asked.", lambda v: v.qemu_responsive),
@@ -44,7 +46,8 @@ class _Gauge:
         family = GaugeMetricFamily(f"csi_ghost_{self.name}", self.meaning, labels=self.labels)
         for values, number in self.samples.items():
             if number is not None:
-                family.add_metric(["" if value is None else str(value) for value in values], number)
+                texts = ["" if value is None else printable(str(value)) for value in values]
+                family.add_metric(texts, number)
         return generate_latest(_Families([family]))
 
 

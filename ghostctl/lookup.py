@@ -106,13 +106,14 @@ def narrowed(report: Report, node: str) -> Report:
             snapshot,
             regions={vm.region: snapshot.regions[vm.region] for vm in own},
             vms={vm: snapshot.vms[vm] for vm in own},
+            others={**snapshot.others, **{v: s for v, s in snapshot.vms.items() if v not in own}},
         )
     return replace(
         report,
         snapshot=snapshot,
         vms=[vm for vm in report.vms if vm.node.name == node],
         blind=[vm for vm in report.blind if vm.node == node],
-        findings=[finding for finding in report.findings if finding.node == node],
+        findings=[finding for finding in report.findings if finding.concerns([node])],
     )
 
 

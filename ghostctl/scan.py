@@ -7,6 +7,7 @@ from csi_ghost.clock import SystemClock, rfc3339
 from csi_ghost.diagnosis.report import BlindVm, Report
 from csi_ghost.diagnosis.slotmap import SlotMap, Use, slot_maps
 from csi_ghost.durations import format_duration
+from csi_ghost.hazards.room import room
 from csi_ghost.reading import Reader
 from csi_ghost.settings import Settings
 from ghostctl.exits import Exit
@@ -94,7 +95,7 @@ def _judged_vm(slot_map: SlotMap) -> dict[str, object]:
         "csi_disks": len(vm.csi_slots),
         "volume_attachments": len(vm.attachments),
         "ghost_disks": slot_map.ghosts,
-        "free_slots": vm.free_slots,
+        "free_slots": room(vm).free,
         "attach_limit": vm.node.attach_limit,
         "slots": [
             {"slot": str(cell.slot), "use": cell.use.name.lower(), "volume": cell.file or None}

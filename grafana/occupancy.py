@@ -81,7 +81,10 @@ WHERE = listing(
         f"group by (problem, {VM}) ({FINDINGS})",
         problems(
             ghost=f"{GHOSTS} > 0",
-            no_free_slots=f"{per_vm('csi_ghost_vm_free_slots')} == 0",
+            no_free_slots=(
+                f"({per_vm('csi_ghost_vm_free_slots')} == 0"
+                f" unless {per_vm('csi_ghost_vm_scsi_disks')} < {DRIVER_SLOTS})"
+            ),
             crowded=f"{DISKS} >= scalar({WARNING})",
             qemu_unresponsive=f"{per_vm('csi_ghost_vm_qemu_responsive')} == 0",
         ),

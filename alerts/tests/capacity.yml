@@ -96,3 +96,15 @@ tests:
       - expr: count by (alertname) (count_over_time(ALERTS{alertname=~"CsiGhostVm.+", alertstate="firing"}[1d]))
         eval_time: 60m
         exp_samples: [{labels: '{alertname="CsiGhostVmDisksHigh"}', value: 1}]
+
+  - name: empty slots that the driver cannot use are left to the alert of their cause
+    interval: 1m
+    input_series:
+      - series: csi_ghost_vm_free_slots{pve_cluster="r1", vmid="201", k8s_node="worker-1", instance="a"}
+        values: 0x20
+      - series: csi_ghost_vm_scsi_disks{pve_cluster="r1", vmid="201", k8s_node="worker-1", instance="a"}
+        values: 5x20
+    promql_expr_test:
+      - expr: count_over_time(ALERTS{alertname="CsiGhostVmNoFreeSlots", alertstate="firing"}[1d])
+        eval_time: 20m
+        exp_samples: []

@@ -308,3 +308,89 @@ tests:
               command: ghostctl explain worker-1
               runbook: docs/runbooks.md#csighostmissingdisk
       - {eval_time: 35m, alertname: CsiGhostMissingDisk, exp_alerts: []}
+
+  - name: stale_entry pages after 2 minutes and resolves
+    interval: 1m
+    input_series:
+      - series: csi_ghost_finding{kind="stale_entry", pve_cluster="r1", vmid="201", k8s_node="worker-1", slot="scsi3", volume="lvm:vm-9999-pvc-a", pv="pvc-a", claim_namespace="shop", claim="db", instance="a"}
+        values: _x5 1x19 stale
+    alert_rule_test:
+      - {eval_time: 6m, alertname: CsiGhostStaleEntry, exp_alerts: []}
+      - eval_time: 7m
+        alertname: CsiGhostStaleEntry
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: csi-ghost, kind: stale_entry, pve_cluster: r1, vmid: "201", k8s_node: worker-1, slot: scsi3, volume: "lvm:vm-9999-pvc-a", pv: pvc-a, claim_namespace: shop, claim: db}
+            exp_annotations:
+              summary: A VM has a leftover entry for a volume that is live elsewhere.
+              description: "scsi3 of VM 201 (worker-1) still names lvm:vm-9999-pvc-a. A snapshot, a backup or a start of that VM can corrupt the volume. Claim: shop/db."
+              command: ghostctl explain worker-1
+              runbook: docs/runbooks.md#csighoststaleentry
+      - {eval_time: 35m, alertname: CsiGhostStaleEntry, exp_alerts: []}
+
+  - name: a ghost whose pod has moved pages after 15 minutes
+    interval: 1m
+    input_series:
+      - series: csi_ghost_finding{kind="stale_entry", pve_cluster="r1", vmid="201", k8s_node="worker-1", slot="scsi3", volume="lvm:vm-9999-pvc-a", pv="pvc-a", claim_namespace="shop", claim="db", instance="a"}
+        values: _x5 1x19 stale
+      - series: csi_ghost_disk{pve_cluster="r1", vmid="201", k8s_node="worker-1", slot="scsi3", volume="lvm:vm-9999-pvc-a", pv="pvc-a", claim_namespace="shop", claim="db", instance="a"}
+        values: _x5 1x19 stale
+    alert_rule_test:
+      - {eval_time: 19m, alertname: CsiGhostStaleEntry, exp_alerts: []}
+      - eval_time: 20m
+        alertname: CsiGhostStaleEntry
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: csi-ghost, kind: stale_entry, pve_cluster: r1, vmid: "201", k8s_node: worker-1, slot: scsi3, volume: "lvm:vm-9999-pvc-a", pv: pvc-a, claim_namespace: shop, claim: db}
+            exp_annotations:
+              summary: A VM has a leftover entry for a volume that is live elsewhere.
+              description: "scsi3 of VM 201 (worker-1) still names lvm:vm-9999-pvc-a. A snapshot, a backup or a start of that VM can corrupt the volume. Claim: shop/db."
+              command: ghostctl explain worker-1
+              runbook: docs/runbooks.md#csighoststaleentry
+      - {eval_time: 35m, alertname: CsiGhostStaleEntry, exp_alerts: []}
+
+  - name: a ghost whose pod has moved pages nobody if it is detached in time
+    interval: 1m
+    input_series:
+      - series: csi_ghost_finding{kind="stale_entry", pve_cluster="r1", vmid="201", k8s_node="worker-1", slot="scsi3", volume="lvm:vm-9999-pvc-a", pv="pvc-a", claim_namespace="shop", claim="db", instance="a"}
+        values: _x5 1x12 stale
+      - series: csi_ghost_disk{pve_cluster="r1", vmid="201", k8s_node="worker-1", slot="scsi3", volume="lvm:vm-9999-pvc-a", pv="pvc-a", claim_namespace="shop", claim="db", instance="a"}
+        values: _x5 1x12 stale
+    promql_expr_test:
+      - expr: count_over_time(ALERTS{alertname="CsiGhostStaleEntry", alertstate="firing"}[1d])
+        eval_time: 40m
+        exp_samples: []
+
+  - name: incomplete_attachment pages after 5 minutes and resolves
+    interval: 1m
+    input_series:
+      - series: csi_ghost_finding{kind="incomplete_attachment", pve_cluster="r1", vmid="201", k8s_node="worker-1", slot="scsi3", volume="lvm:vm-9999-pvc-a", pv="pvc-a", claim_namespace="shop", claim="db", instance="a"}
+        values: _x5 1x19 stale
+    alert_rule_test:
+      - {eval_time: 9m, alertname: CsiGhostIncompleteAttachment, exp_alerts: []}
+      - eval_time: 10m
+        alertname: CsiGhostIncompleteAttachment
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: csi-ghost, kind: incomplete_attachment, pve_cluster: r1, vmid: "201", k8s_node: worker-1, slot: scsi3, volume: "lvm:vm-9999-pvc-a", pv: pvc-a, claim_namespace: shop, claim: db}
+            exp_annotations:
+              summary: An attached volume has no device to mount.
+              description: "The VolumeAttachment of lvm:vm-9999-pvc-a on worker-1 says attached but has no metadata, so its pod cannot mount it. Claim: shop/db."
+              command: ghostctl explain worker-1
+              runbook: docs/runbooks.md#csighostincompleteattachment
+      - {eval_time: 35m, alertname: CsiGhostIncompleteAttachment, exp_alerts: []}
+
+  - name: unsupported_driver warns after 5 minutes and resolves
+    interval: 1m
+    input_series:
+      - series: csi_ghost_finding{kind="unsupported_driver", instance="a"}
+        values: _x5 1x19 stale
+    alert_rule_test:
+      - {eval_time: 9m, alertname: CsiGhostUnsupportedDriver, exp_alerts: []}
+      - eval_time: 10m
+        alertname: CsiGhostUnsupportedDriver
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: csi-ghost, kind: unsupported_driver}
+            exp_annotations:
+              summary: The CSI driver seems to rename disks.
+              description: "Attached volumes are in their VMs under other names than their PVs give. csi-ghost cannot judge those disks, and holds every action."
+              command: ghostctl scan
+              runbook: docs/runbooks.md#csighostunsupporteddriver
+      - {eval_time: 35m, alertname: CsiGhostUnsupportedDriver, exp_alerts: []}

@@ -465,3 +465,55 @@ tests:
               command: ghostctl doctor --role remediator
               runbook: docs/runbooks.md#csighostclockskew
       - {eval_time: 25m, alertname: CsiGhostClockSkew, exp_alerts: []}
+
+  - name: unplugs that keep failing page after 20 minutes, until the ghosts are gone
+    interval: 1m
+    input_series:
+      - series: csi_ghost_action_failed{action="detach", outcome="failed", slot="scsi3", pve_cluster="r1", vmid="201", k8s_node="worker-1", instance="a"}
+        values: _x5 1x59 stale
+      - series: csi_ghost_vm_ghost_disks{pve_cluster="r1", vmid="201", k8s_node="worker-1", instance="a"}
+        values: 2x39 0x40
+    alert_rule_test:
+      - {eval_time: 24m, alertname: CsiGhostUnplugsFailing, exp_alerts: []}
+      - eval_time: 25m
+        alertname: CsiGhostUnplugsFailing
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: csi-ghost, pve_cluster: r1, vmid: "201", k8s_node: worker-1}
+            exp_annotations:
+              summary: A VM no longer gives up its disks.
+              description: "A detach in VM 201 (worker-1) failed, and no retry has worked for 20 minutes. Each pod that leaves may hide a slot, whose disk the next pod could mount."
+              command: ghostctl explain worker-1
+              runbook: docs/runbooks.md#csighostunplugsfailing
+      - {eval_time: 51m, alertname: CsiGhostUnplugsFailing, exp_alerts: []}
+
+  - name: that page outlasts the longest back-off
+    interval: 1m
+    input_series:
+      - series: csi_ghost_action_failed{action="detach", outcome="failed", slot="scsi3", pve_cluster="r1", vmid="201", k8s_node="worker-1", instance="a"}
+        values: _x5 1x59 stale
+      - series: csi_ghost_vm_ghost_disks{pve_cluster="r1", vmid="201", k8s_node="worker-1", instance="a"}
+        values: 2x150
+    alert_rule_test:
+      - {eval_time: 24m, alertname: CsiGhostUnplugsFailing, exp_alerts: []}
+      - eval_time: 125m
+        alertname: CsiGhostUnplugsFailing
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: csi-ghost, pve_cluster: r1, vmid: "201", k8s_node: worker-1}
+            exp_annotations:
+              summary: A VM no longer gives up its disks.
+              description: "A detach in VM 201 (worker-1) failed, and no retry has worked for 20 minutes. Each pod that leaves may hide a slot, whose disk the next pod could mount."
+              command: ghostctl explain worker-1
+              runbook: docs/runbooks.md#csighostunplugsfailing
+      - {eval_time: 150m, alertname: CsiGhostUnplugsFailing, exp_alerts: []}
+
+  - name: a failed unplug that a retry makes good pages nobody
+    interval: 1m
+    input_series:
+      - series: csi_ghost_action_failed{action="detach", outcome="failed", slot="scsi3", pve_cluster="r1", vmid="201", k8s_node="worker-1", instance="a"}
+        values: _x5 1x15 stale
+      - series: csi_ghost_vm_ghost_disks{pve_cluster="r1", vmid="201", k8s_node="worker-1", instance="a"}
+        values: 2x20 1x40
+    promql_expr_test:
+      - expr: count_over_time(ALERTS{alertname="CsiGhostUnplugsFailing", alertstate="firing"}[1d])
+        eval_time: 60m
+        exp_samples: []

@@ -24,10 +24,19 @@ _ON_A_VM: Mapping[Kind, Callable[[Case, NodeVm], Advice]] = {
     Kind.DAMAGED_SLOT: slots.damaged_slot,
     Kind.NO_FREE_SLOTS: slots.no_free_slots,
     Kind.GHOST: slots.ghost,
+    Kind.STALE_ENTRY: lambda case, _: _look(
+        case, "Take no snapshot or backup of this VM, and do not start it, while this entry stands."
+    ),
     Kind.LIMIT_EXCEEDS_SLOTS: slots.limit_exceeds_slots,
     Kind.QUARANTINED_SLOT: slots.quarantined_slot,
 }
 _ANYWHERE: Mapping[Kind, Callable[[Case], Advice]] = {
+    Kind.UNSUPPORTED_DRIVER: lambda _: Advice(
+        "Change no disk by these findings: csi-ghost does not know this driver's disk names."
+    ),
+    Kind.INCOMPLETE_ATTACHMENT: lambda case: _look(
+        case, "Only a reattach that runs to its end gives the attachment its device back."
+    ),
     Kind.STUCK_ATTACHING: attachments.stuck,
     Kind.STUCK_DETACHING: attachments.stuck,
     Kind.UNRESOLVED_ATTACHMENT: attachments.unresolved_attachment,
@@ -104,6 +113,10 @@ class Advisor:
                 if advice.changes_something:
                     changed.add(place)
         return [(finding, advice) for advice, finding in plan.items()]
+
+
+def _look(case: Case, text: str) -> Advice:
+    return Advice(text, (look("See what is under way or held:", case.context.ghostctl("status")),))
 
 
 def _minding_the_limit(advice: Advice, vm: NodeVm | None) -> Advice:

@@ -32,6 +32,12 @@ def _troubles(va: Attachment, node_exists: bool, now: float) -> Iterator[tuple[K
         detail = f"VolumeAttachment {va.name} has no PV to name its disk."
         yield Kind.UNRESOLVED_ATTACHMENT, detail, Cause.PV_GONE
     if va.is_settled:
+        if node_exists and va.volume and not va.has_metadata:
+            detail = (
+                f"VolumeAttachment {va.name} says attached but names no device, so no pod can "
+                "mount the volume. A reattach is under way, or was interrupted."
+            )
+            yield Kind.INCOMPLETE_ATTACHMENT, detail, ""
         return
     if va.deleted_at is None:
         kind, doing, age = Kind.STUCK_ATTACHING, "attaching", now - va.created_at

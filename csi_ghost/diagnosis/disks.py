@@ -7,9 +7,10 @@ from msgspec.structs import replace
 
 from csi_ghost.diagnosis.findings import Cause, Finding, Kind
 from csi_ghost.diagnosis.report import NodeVm
+from csi_ghost.hazards.room import capacity
 from csi_ghost.kube.objects import Attachment, Cluster
 from csi_ghost.proxmox.vms import Entry, VmConfig, VmId, VmStatus
-from csi_ghost.volumes import DRIVER_SLOTS, Drive, Slot, VolumeId, attachment_name
+from csi_ghost.volumes import Drive, Slot, VolumeId, attachment_name
 
 
 def csi_slots(vm: VmId, config: VmConfig, cluster: Cluster) -> frozenset[Slot]:
@@ -150,7 +151,7 @@ class _Comparison:
 
     def _limit(self) -> Iterator[Finding]:
         limit = self._vm.node.attach_limit
-        usable = len(DRIVER_SLOTS - (self._vm.config.entries.keys() - self._vm.csi_slots))
+        usable = capacity(self._vm)
         if limit is not None and limit > usable:
             detail = f"The scheduler may place {limit} volumes here, but only {usable} can fit."
             yield self._finding(Kind.LIMIT_EXCEEDS_SLOTS, detail)

@@ -1,6 +1,6 @@
 """The ways in which Proxmox and Kubernetes disagree."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from enum import StrEnum
 
 from msgspec import Struct
@@ -13,14 +13,17 @@ from csi_ghost.volumes import Slot, VolumeId
 class Kind(StrEnum):
     """The most urgent come first."""
 
+    UNSUPPORTED_DRIVER = "unsupported_driver"
     SLOT_CONFLICT = "slot_conflict"
     MISSING_DISK = "missing_disk"
     HALF_ATTACHED = "half_attached"
     NOT_IN_QEMU = "not_in_qemu"
+    INCOMPLETE_ATTACHMENT = "incomplete_attachment"
     IN_USE_WITHOUT_ATTACHMENT = "in_use_without_attachment"
     DAMAGED_SLOT = "damaged_slot"
     NO_FREE_SLOTS = "no_free_slots"
     GHOST = "ghost"
+    STALE_ENTRY = "stale_entry"
     STUCK_ATTACHING = "stuck_attaching"
     STUCK_DETACHING = "stuck_detaching"
     DUPLICATE_SLOT = "duplicate_slot"
@@ -61,6 +64,9 @@ class Cause(StrEnum):
     OTHER_VOLUME = "other_volume"
     # slot_conflict, duplicate_slot
     NOT_CSI = "not_csi"
+    # stale_entry
+    OTHER_SLOT = "other_slot"
+    OTHER_NODE = "other_node"
     # unresolved_attachment
     NODE_GONE = "node_gone"
     PV_GONE = "pv_gone"
@@ -102,6 +108,12 @@ class Finding(Struct, frozen=True):
     def subject(self) -> tuple[object, ...]:
         """What makes it the same finding at another look."""
         return self.kind, self.vm, self.node, self.slot, self.volume, self.pv, self.attachment_uid
+
+    def concerns(self, nodes: Container[str]) -> bool:
+        """A driver that we do not understand concerns every node."""
+        return self.kind is Kind.UNSUPPORTED_DRIVER or (
+            self.node is not None and self.node in nodes
+        )
 
     @property
     def place(self) -> str:

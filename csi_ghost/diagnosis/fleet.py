@@ -1,17 +1,21 @@
 """Walks the nodes and VMs of a snapshot, and gathers what each one shows."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Set
 
 from msgspec.structs import replace
 
 from csi_ghost.diagnosis.attachments import attachment_findings
 from csi_ghost.diagnosis.compared import Compared
-from csi_ghost.diagnosis.findings import Finding, Kind
+from csi_ghost.diagnosis.findings import Cause, Finding, Kind
 from csi_ghost.diagnosis.mapping import Placement, Unplaced, place_nodes
+from csi_ghost.diagnosis.renames import driver_renames, possible_renames, with_one_finding
 from csi_ghost.diagnosis.report import BlindVm, NodeVm, Report
 from csi_ghost.diagnosis.snapshot import Snapshot
 from csi_ghost.errors import ApiError, Unknown
+from csi_ghost.hazards.hazard import Sign
+from csi_ghost.hazards.holders import host_hazards, is_namesake
+from csi_ghost.hazards.stale import live_twice
 from csi_ghost.kube.objects import Cluster
 from csi_ghost.proxmox.vms import VmId
 from csi_ghost.settings import Settings
@@ -21,6 +25,7 @@ _WRONG_CLUSTER = Unknown.of(
     ApiError("no Kubernetes node has the driver or a VM", fix="check the kubeconfig's context")
 )
 _URGENCY = {kind: rank for rank, kind in enumerate(Kind)}
+_LACKS_ITS_DISK = (Kind.MISSING_DISK, Kind.HALF_ATTACHED, Kind.NOT_IN_QEMU, Kind.STUCK_ATTACHING)
 
 
 def diagnose(snapshot: Snapshot, settings: Settings, compared: Compared | None = None) -> Report:
@@ -42,6 +47,9 @@ def diagnose(snapshot: Snapshot, settings: Settings, compared: Compared | None =
         findings += attachment_findings(node, vm_of.get(node), cluster, snapshot.taken_at)
     findings += _unmapped(placements, cluster)
     findings += _stranded(vm_of, snapshot, cluster)
+    findings += _stale_entries(vms, {finding.vm for finding in findings}, snapshot, cluster)
+    if renames := driver_renames(possible_renames(vms, findings, cluster), vms):
+        findings = with_one_finding(findings, renames)
 
     if not (judged or findings or cluster.fences or any(snapshot.regions.values())):
         return Report(replace(snapshot, cluster=_WRONG_CLUSTER), [], [], [])
@@ -49,7 +57,7 @@ def diagnose(snapshot: Snapshot, settings: Settings, compared: Compared | None =
         snapshot,
         vms,
         [vm for vm in judged if isinstance(vm, BlindVm)],
-        sorted(_with_context(findings, cluster, settings), key=_reading_order),
+        sorted(_with_context(findings, snapshot, cluster, settings), key=_reading_order),
     )
 
 
@@ -99,6 +107,7 @@ def _stranded(vm_of: Mapping[str, VmId], snapshot: Snapshot, cluster: Cluster) -
         for node in cluster.nodes.keys() - vm_of.keys()
         for va in cluster.attachments.get(node, ())
     }
+    regions = frozenset(snapshot.regions)
     for vm in snapshot.vms.keys() - set(vm_of.values()):
         config = snapshot.vms[vm].config
         if isinstance(config, Unknown):
@@ -107,17 +116,41 @@ def _stranded(vm_of: Mapping[str, VmId], snapshot: Snapshot, cluster: Cluster) -
             volume = entry.drive.volume
             if volume is None or volume in accounted_for or volume.is_owned_by(vm.vmid):
                 continue
-            if volume in cluster.volumes:
+            if volume in cluster.volumes and not is_namesake(
+                snapshot.vms[vm].vm, volume, cluster, regions
+            ):
                 detail = (
                     f"It belongs to this cluster but is in {config.name or vm}, which is no node."
                 )
                 yield Finding(Kind.STRANDED, detail, vm, slot=entry.slot, volume=volume)
 
 
-def _with_context(
-    findings: Iterable[Finding], cluster: Cluster, settings: Settings
+def _stale_entries(
+    vms: Iterable[NodeVm], troubled: Set[VmId | None], snapshot: Snapshot, cluster: Cluster
 ) -> Iterator[Finding]:
-    """Add each volume's PV and claim, where else a ghost is attached, and what is ignored."""
+    """Every stale entry has some other finding too, so only the troubled VMs are searched."""
+    for vm in vms:
+        if vm.vm.id not in troubled:
+            continue
+        hazards = live_twice(vm, cluster, frozenset(snapshot.regions))
+        for slot, hazard in {h.slot: h for h in reversed(hazards)}.items():
+            assert slot is not None
+            yield Finding(
+                Kind.STALE_ENTRY,
+                f"This entry is left over, and {hazard.detail}. A snapshot, a backup or a start "
+                "of this VM can corrupt the volume.",
+                vm.vm.id,
+                vm.node.name,
+                slot,
+                vm.config.entries[slot].drive.volume,
+                cause=Cause.OTHER_SLOT if hazard.sign is Sign.OTHER_SLOT else Cause.OTHER_NODE,
+            )
+
+
+def _with_context(
+    findings: Iterable[Finding], snapshot: Snapshot, cluster: Cluster, settings: Settings
+) -> Iterator[Finding]:
+    """Add each volume's PV, claim and host, where else a ghost is attached, and what is ignored."""
     ignore = settings.remediator.ignore
     findings = list(findings)
     ghosts = {finding.volume for finding in findings if finding.kind is Kind.GHOST}
@@ -133,6 +166,9 @@ def _with_context(
         if finding.kind is Kind.GHOST and (nodes := elsewhere.get(finding.volume)):
             also = f"The volume is also attached to {' and '.join(sorted(nodes))}."
             finding = replace(finding, detail=f"{finding.detail} {also}")
+        if finding.kind in _LACKS_ITS_DISK and finding.vm and finding.volume:
+            for hazard in host_hazards(snapshot.vms[finding.vm].vm, finding.volume, cluster):
+                finding = replace(finding, detail=f"{finding.detail} Also, {hazard.detail}.")
         if finding.node in ignore.nodes or any(map(finding.answers_to, ignore.volumes)):
             finding = replace(finding, is_ignored=True)
         yield finding

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from csi_ghost.diagnosis.findings import Finding, Kind
 from csi_ghost.diagnosis.report import Report
 from csi_ghost.errors import Unknown
+from csi_ghost.hazards.use import pods_using
 from csi_ghost.kube.objects import Cluster, Pod
 
 # These hit whichever pod comes next, and not those of one volume.
@@ -46,5 +47,4 @@ def _hit(finding: Finding, pods: Sequence[Pod], cluster: Cluster) -> list[Pod]:
         is_waiting = not va.attached and va.deleted_at is None
         if va.name == finding.attachment or (finding.kind in _OF_THE_NEXT_POD and is_waiting):
             pvs += of_volume
-    claims = [pv.claim for pv in pvs if pv.claim]
-    return [pod for pod in pods if any(map(pod.uses, claims))]
+    return pods_using(pvs, pods)

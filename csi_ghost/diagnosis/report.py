@@ -35,10 +35,6 @@ class NodeVm(Struct, frozen=True):
     pods: Sequence[Pod] | Unknown | None = None
 
     @property
-    def free_slots(self) -> int:
-        return len(DRIVER_SLOTS - self.config.entries.keys())
-
-    @property
     def qemu_responsive(self) -> bool | None:
         """None where there is nothing to tell: the VM is stopped, or its status is not known."""
         if isinstance(self.status, VmStatus) and self.status.is_running:
@@ -55,6 +51,25 @@ class NodeVm(Struct, frozen=True):
             return f"the VM is {self.status.state}{unready}, so no pod there has its disk"
         return None
 
+    @property
+    def may_lose_its_controller(self) -> bool:
+        """Whether all SCSI disks share a controller, and none but hot-plugged ones keep it in use.
+
+        Proxmox unplugs that controller with its last disk, and an eject that the guest answers
+        late takes every disk that was plugged meanwhile.
+        """
+        view, status = self.monitor, self.status
+        if isinstance(view, QemuView):
+            return view.has_shared_controller and view.attached.keys() <= self.csi_slots
+        held = status.writes if isinstance(status, VmStatus) else None
+        return self.config.shares_controller and held is not None and held.keys() <= self.csi_slots
+
+    def leftover_controllers(self, view: QemuView) -> frozenset[Slot]:
+        """The slots with no disk in QEMU whose controller may have an eject outstanding."""
+        if not self.may_lose_its_controller:
+            return view.leftover
+        return DRIVER_SLOTS.difference(view.attached, view.leaked)
+
     def may_eject(self, volume: VolumeId | None) -> bool:
         """Whether the volume's entry may be all that keeps the driver out of an ejecting slot."""
         view, status, entries = self.monitor, self.status, self.config.entries
@@ -62,7 +77,7 @@ class NodeVm(Struct, frozen=True):
             s for s, entry in entries.items() if entry.is_plain and entry.drive.volume == volume
         }
         if isinstance(view, QemuView):
-            slots &= view.leftover - view.leaked
+            slots &= self.leftover_controllers(view) - view.leaked
         elif isinstance(status, VmStatus):
             slots -= slots if status.state == "stopped" else set(status.writes or ())
         return bool(slots)
@@ -92,6 +107,11 @@ class Report(Struct, frozen=True):
     @property
     def ghosts(self) -> list[Finding]:
         return [finding for finding in self.findings if finding.kind is Kind.GHOST]
+
+    @property
+    def unsupported_driver(self) -> str | None:
+        """Why the driver is not one that we understand. Nothing may be written while it is set."""
+        return next((f.detail for f in self.findings if f.kind is Kind.UNSUPPORTED_DRIVER), None)
 
     @property
     def lost_nodes(self) -> list[Finding]:

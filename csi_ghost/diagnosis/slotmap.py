@@ -7,8 +7,12 @@ from msgspec import Struct
 
 from csi_ghost.diagnosis.findings import Finding, Kind
 from csi_ghost.diagnosis.report import NodeVm, Report
+from csi_ghost.hazards.hazard import Sign
+from csi_ghost.hazards.room import room
 from csi_ghost.text import counted
 from csi_ghost.volumes import DRIVER_SLOTS, SLOTS, Slot
+
+_OUT_OF_REACH = (Sign.DAMAGED_SLOT, Sign.HOTPLUG_OFF)
 
 
 class Use(Enum):
@@ -52,7 +56,7 @@ class SlotMap(Struct, frozen=True):
                 counted(len(self.vm.attachments), "attachment"),
                 counted(self.ghosts, "ghost"),
                 *(f"{uses.count(use)} {use.meaning}" for use in unusable),
-                f"{len(DRIVER_SLOTS - self.vm.config.entries.keys() - self.vm.damage.keys())} free",
+                f"{room(self.vm).free} free",
                 "no limit" if limit is None else f"limit {limit}{lowered}",
             ]
         )
@@ -64,6 +68,8 @@ class SlotMap(Struct, frozen=True):
             caveats.append("QEMU did not answer, so the disks that it really holds are unknown.")
         elif unseen := self.vm.unseen:
             caveats.append(f"{unseen[0].upper()}{unseen[1:]}.")
+        if (shortage := room(self.vm).shortage) and shortage.sign in _OUT_OF_REACH:
+            caveats.append(f"Some empty slots are of no use: {shortage.detail}.")
         return caveats
 
 

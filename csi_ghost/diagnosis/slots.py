@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from csi_ghost.diagnosis.findings import Cause, Damage, Finding, Kind
 from csi_ghost.diagnosis.report import UNATTACHED, NodeVm
 from csi_ghost.proxmox.vms import QemuView, VmStatus
-from csi_ghost.volumes import Slot
+from csi_ghost.volumes import DRIVER_SLOTS, Slot
 
 _DETAILS = {
     Damage.LEAK: "QEMU still has a block node for this slot, so every attach in it fails.",
@@ -18,6 +18,10 @@ _DETAILS = {
         "to attach or be ejected."
     ),
 }
+_SHARED = (
+    "The unplug of the VM's last SCSI disk did not finish, and all slots share one controller. If "
+    "the guest has yet to eject it, it will take every disk that is plugged meanwhile."
+)
 
 
 def damage(vm: NodeVm, findings: Iterable[Finding]) -> Mapping[Slot, Damage]:
@@ -29,14 +33,17 @@ def damage(vm: NodeVm, findings: Iterable[Finding]) -> Mapping[Slot, Damage]:
     if not (isinstance(status, VmStatus) and status.is_running and status.writes is not None):
         return {}
     unattached = {f.slot for f in findings if f.kind in UNATTACHED and f.slot is not None}
+    current = {slot for slot in unattached if not vm.config.entries[slot].pending_add}
     if isinstance(view := vm.monitor, QemuView):
-        ejects = dict.fromkeys(view.leftover & unattached, Damage.EJECT)
-        return ejects | dict.fromkeys(view.leaked, Damage.LEAK)
-    return {
-        slot: Damage.UNSEEN
-        for slot in unattached
-        if slot not in status.writes and not vm.config.entries[slot].pending_add
-    }
+        what, leaks = Damage.EJECT, dict.fromkeys(view.leaked, Damage.LEAK)
+        dropped = vm.leftover_controllers(view) & (
+            current if view.has_shared_controller else unattached
+        )
+    else:
+        what, leaks, dropped = Damage.UNSEEN, {}, frozenset(current - status.writes.keys())
+    if dropped and vm.may_lose_its_controller:
+        dropped |= DRIVER_SLOTS
+    return dict.fromkeys(sorted(dropped), what) | leaks
 
 
 def slot_findings(vm: NodeVm) -> Iterator[Finding]:
@@ -49,15 +56,16 @@ def slot_findings(vm: NodeVm) -> Iterator[Finding]:
     quarantined = [slot for slot, entry in entries.items() if entry.is_quarantined]
     for slot, what in vm.damage.items():
         if slot not in quarantined:
-            yield finding(Kind.DAMAGED_SLOT, _DETAILS[what], slot, what)
+            is_shared = what is not Damage.LEAK and vm.may_lose_its_controller
+            yield finding(Kind.DAMAGED_SLOT, _SHARED if is_shared else _DETAILS[what], slot, what)
     for slot in quarantined:
         detail, cause = "A placeholder keeps the driver out of this slot.", ""
-        if slot in vm.damage:
+        if vm.damage.get(slot) is Damage.LEAK:
             detail, cause = f"{detail} It still leaks.", Cause.LEAKING
         elif isinstance(vm.monitor, QemuView) and vm.qemu_responsive:
             detail, cause = f"{detail} Its leak is gone.", Cause.CURED
         yield finding(Kind.QUARANTINED_SLOT, detail, slot, cause)
-    if not vm.free_slots and (vm.node.driver_node_id is not None or vm.attachments):
+    if entries.keys() >= DRIVER_SLOTS and (vm.node.driver_node_id is not None or vm.attachments):
         yield finding(
             Kind.NO_FREE_SLOTS, "All of scsi1 to scsi29 are taken, so no disk can attach."
         )

@@ -54,6 +54,8 @@ class Sign(Enum):
     # May the driver attach it again?
     IN_QEMU = auto()
     CHANGE_PENDING = auto()
+    # Do we understand the driver?
+    RENAMED_DISKS = auto()
     # Is it a storm?
     STORM = auto()
     STORM_UNKNOWN = auto()

@@ -39,7 +39,11 @@ def snapshot_hazards(vm: NodeVm, report: Report) -> list[Hazard]:
     cluster = report.snapshot.cluster
     if isinstance(cluster, Unknown):
         return [unknown(Sign.KUBERNETES_UNKNOWN, cluster.cause)]
-    regions = frozenset(report.snapshot.regions)
+    return live_twice(vm, cluster, frozenset(report.snapshot.regions))
+
+
+def live_twice(vm: NodeVm, cluster: Cluster, regions: frozenset[str]) -> list[Hazard]:
+    """The current, stale entries whose volume is live elsewhere."""
     current = (entry for entry in stale_entries(vm) if not entry.pending_add)
     return [hazard for entry in current for hazard in live_elsewhere(vm, entry, cluster, regions)]
 
@@ -48,7 +52,13 @@ def migration_hazards(vm: NodeVm) -> list[Hazard]:
     """The target of a live migration lacks a controller that has no entry, and exits."""
     if isinstance(vm.monitor, Unknown):
         return [unknown(Sign.MONITOR_UNKNOWN, vm.monitor.cause)]
-    leftover = vm.monitor.leftover if isinstance(vm.monitor, QemuView) else frozenset()
+    if not isinstance(view := vm.monitor, QemuView):
+        return []
+    if view.has_shared_controller and view.leftover:
+        detail = (
+            "QEMU still has a SCSI controller with no disk, which can make a live migration fail"
+        )
+        return [Hazard(Reason.SLOT_DAMAGED, Sign.LEFTOVER_CONTROLLER, detail)]
     return [
         Hazard(
             Reason.SLOT_DAMAGED,
@@ -56,7 +66,7 @@ def migration_hazards(vm: NodeVm) -> list[Hazard]:
             f"QEMU still has the controller of {slot}, which can make a live migration fail",
             slot=slot,
         )
-        for slot in sorted(leftover)
+        for slot in sorted(view.leftover)
     ]
 
 

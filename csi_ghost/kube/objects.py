@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
+from csi_ghost.text import printable
 from csi_ghost.volumes import Slot, VolumeId
 
 FENCE_ATTACHER = "fence.csi-ghost"
@@ -36,7 +37,7 @@ class Volume(Struct, frozen=True, gc=False):
     @property
     def host(self) -> str:
         """The Proxmox host that has the volume. It is empty for shared and replicated storage."""
-        return self.handle.partition("/")[2].partition("/")[0]
+        return printable(self.handle.partition("/")[2].partition("/")[0])
 
 
 def answers_to(name: str, volume: VolumeId, pvs: Sequence[Volume]) -> bool:

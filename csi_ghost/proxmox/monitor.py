@@ -1,19 +1,21 @@
 """Reads what QEMU's human monitor prints."""
 
 import re
+from collections.abc import Iterator
+from itertools import pairwise
 
 from csi_ghost.errors import ApiError
 from csi_ghost.proxmox.vms import QemuView
 from csi_ghost.text import one_line
-from csi_ghost.volumes import SLOTS, Slot
+from csi_ghost.volumes import DRIVER_SLOTS, SLOTS, Slot
 
 COMMANDS = ("info block", "info block -n", "info pci")
 
-_DEVICE = re.compile(r"^\S+(?: \(.*?\))?: (.*?)\s*\n\s+Attached to:\s+(scsi\d+)\s*$", re.MULTILINE)
 _FILENAME = re.compile(r'"filename": ?"([^"]*)"')
 _FORMAT = re.compile(r" \([\w, -]+\)$")
 _NODE = re.compile(r"^drive-(scsi\d+): ", re.MULTILINE)
-_CONTROLLER = re.compile(r'^\s*id "virtio(scsi\d+)"', re.MULTILINE)
+_CONTROLLER = re.compile(r'id "virtio(scsi\d+)"')
+_SHARED_CONTROLLER = 'id "scsihw0"'
 
 
 def checked(output: str) -> str:
@@ -27,14 +29,24 @@ def parse(devices: str, nodes: str, pci: str) -> QemuView:
     # Every machine has a PCI bus, so this tells the monitor's words from anything else.
     if "Bus " not in pci:
         raise ApiError("QEMU's monitor did not list its devices")
-    attached = {SLOTS[key]: _file(text) for text, key in _DEVICE.findall(devices) if key in SLOTS}
+    attached = {SLOTS[key]: _file(text) for text, key in _devices(devices) if key in SLOTS}
 
     def without_a_disk(keys: list[str]) -> frozenset[Slot]:
         return frozenset(SLOTS[key] for key in keys if key in SLOTS).difference(attached)
 
-    return QemuView(
-        attached, without_a_disk(_NODE.findall(nodes)), without_a_disk(_CONTROLLER.findall(pci))
-    )
+    is_shared = _SHARED_CONTROLLER in pci
+    leftover = without_a_disk(_CONTROLLER.findall(pci))
+    if is_shared and not attached:
+        leftover = DRIVER_SLOTS
+    return QemuView(attached, without_a_disk(_NODE.findall(nodes)), leftover, is_shared)
+
+
+def _devices(output: str) -> Iterator[tuple[str, str]]:
+    """Each drive's description, and the device that the line under it names."""
+    lines = filter(None, map(str.strip, output.split("\n")))
+    for heading, line in pairwise(lines):
+        if line.startswith("Attached to:"):
+            yield heading.partition(": ")[2], line.removeprefix("Attached to:").strip()
 
 
 def _file(description: str) -> str:

@@ -90,6 +90,10 @@ class VmConfig(Struct, frozen=True):
         return ",".join([*re.findall(r"[a-z]+", self.hotplug), "disk"])
 
     @property
+    def shares_controller(self) -> bool:
+        return self.scsihw != "virtio-scsi-single"
+
+    @property
     def volumes(self) -> set[VolumeId]:
         """On every bus, current or pending."""
         scsi = (drive.volume for entry in self.entries.values() for drive in entry.drives)
@@ -115,9 +119,11 @@ class QemuView(Struct, frozen=True):
     """What QEMU's monitor shows.
 
     `attached` has the file that is open in each slot. Of the slots with no disk, those in `leaked`
-    still have a block node, and those in `leftover` a controller.
+    still have a block node, and those in `leftover` a controller. A shared controller with no disk
+    at all is left over in every slot.
     """
 
     attached: Mapping[Slot, str]
     leaked: frozenset[Slot]
     leftover: frozenset[Slot]
+    has_shared_controller: bool = False

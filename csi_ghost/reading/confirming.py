@@ -18,6 +18,7 @@ from csi_ghost.proxmox.vms import VmId
 from csi_ghost.reading.fleet import Fleet
 from csi_ghost.reading.poller import Visit
 from csi_ghost.reading.signals import CONFIG, Signal
+from csi_ghost.volumes import DRIVER_SLOTS
 
 _MOST_FURTHER_READS = 3
 # It says nothing of the VM's state, and may be true of every node.
@@ -33,6 +34,7 @@ _RACY = frozenset(
         Kind.HALF_ATTACHED,
         Kind.NOT_IN_QEMU,
         Kind.DUPLICATE_SLOT,
+        Kind.STALE_ENTRY,
         Kind.STRANDED,
         Kind.DAMAGED_SLOT,
     }
@@ -99,6 +101,9 @@ def agreed(earlier: Report, later: Report) -> Report:
     """
     seen = {finding.subject for finding in earlier.findings}
     unattached = {(f.vm, f.slot) for f in earlier.findings if f.kind in UNATTACHED}
+    # On a shared controller, one unattached disk damages every slot.
+    shared = {vm.vm.id for vm in later.vms if vm.may_lose_its_controller}
+    unattached |= {(vm, slot) for vm, _ in unattached if vm in shared for slot in DRIVER_SLOTS}
 
     def stands(finding: Finding) -> bool:
         if finding.kind is Kind.DAMAGED_SLOT:

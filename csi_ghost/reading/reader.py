@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from csi_ghost.clock import Clock
 from csi_ghost.diagnosis.pods import troubled_nodes, with_pods
+from csi_ghost.diagnosis.renames import possible_renames
 from csi_ghost.diagnosis.report import Report
 from csi_ghost.errors import SettingsError, Unknown, or_unknown
 from csi_ghost.kube.cache import ClusterSource
@@ -212,6 +213,10 @@ class Reader:
         late = {vm for vm, node in fleet.nodes.items() if node in nodes} - asked
         if fleet.read([Visit(vm, OF_NODES) for vm in late]):
             report = fleet.report(self._consistent())
+        if _may_rename_disks(report):
+            # Only the other VMs can tell such a driver from trouble on these nodes.
+            fleet.in_each(Poller.read_holders)
+            report = fleet.report(self._consistent())
         report = self._confirmer.confirmed(_of_nodes(report, nodes), OF_NODES, None)
         return self._with_pods(_of_nodes(report, nodes), nodes)
 
@@ -250,12 +255,19 @@ class Reader:
         return with_pods(report, pods)
 
 
+def _may_rename_disks(report: Report) -> bool:
+    cluster = report.snapshot.cluster
+    return isinstance(cluster, Cluster) and bool(
+        possible_renames(report.vms, report.findings, cluster)
+    )
+
+
 def _of_nodes(report: Report, nodes: Collection[str]) -> Report:
     vms = [vm for vm in report.vms if vm.node.name in nodes]
     blind = [vm for vm in report.blind if vm.node in nodes]
     theirs = {*(vm.vm.id for vm in vms), *(vm.id for vm in blind)}
     states = {vm: state for vm, state in report.snapshot.vms.items() if vm in theirs}
-    findings = [finding for finding in report.findings if finding.node in nodes]
+    findings = [finding for finding in report.findings if finding.concerns(nodes)]
     known = {**report.snapshot.others, **report.snapshot.vms}
     others = {vm: state for vm, state in known.items() if vm not in theirs}
     return Report(replace(report.snapshot, vms=states, others=others), vms, blind, findings)

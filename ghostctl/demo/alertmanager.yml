@@ -74,10 +74,16 @@ inhibit_rules:
     equal: [cluster, pve_cluster, vmid]
 
   - source_matchers:
-      - alertname=~"CsiGhost(DamagedSlot|SlotExposed|SlotConflict|QemuUnresponsive)"
+      - alertname=~"CsiGhost(DamagedSlot|SlotExposed|SlotConflict|QemuUnresponsive|UnplugsFailing)"
     target_matchers:
       - alertname=~"CsiGhost(DetachFailed|StuckAttaching|StuckDetaching)"
     equal: [cluster, pve_cluster, vmid]
+
+  - source_matchers:
+      - alertname="CsiGhostStaleEntry"
+    target_matchers:
+      - alertname="CsiGhostDuplicateSlot"
+    equal: [cluster, pve_cluster, vmid, volume]
 
   - source_matchers:
       - alertname="CsiGhostUnresolvedAttachment"

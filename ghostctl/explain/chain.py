@@ -8,6 +8,7 @@ from msgspec import Struct
 from csi_ghost.diagnosis.report import NodeVm, Report
 from csi_ghost.durations import format_duration
 from csi_ghost.errors import Unknown
+from csi_ghost.hazards.room import room
 from csi_ghost.kube.objects import Attachment, Cluster, Fence, Pod
 from csi_ghost.proxmox.vms import Entry, VmStatus
 from csi_ghost.volumes import Slot, VolumeId
@@ -134,7 +135,7 @@ def _vm_links(
     slot = va.slot if va and va.slot is not None else next((entry.slot for entry in own), None)
     if slot is None:
         state = State.BROKEN if is_due else State.NONE
-        yield Link("slot", state, f"none in {vm.vm.id}, which has {vm.free_slots} free")
+        yield Link("slot", state, f"none in {vm.vm.id}, which has {room(vm).free} free")
         return
     trouble = _entry_trouble(entries.get(slot), volume)
     where = f"{slot} of {vm.vm.id}, on {vm.vm.host}"

@@ -273,4 +273,8 @@ def test_every_kind_of_finding_in_the_scenario_fires_its_alert(site):
     fired = {dict(labels)["kind"] for labels in site.ask({"expr": query, "instant": True})}
     # The remediator has swept the scenario's stale fence, and it has no full VM or damaged slot.
     slot_damage = {Kind.DAMAGED_SLOT, Kind.QUARANTINED_SLOT}
-    assert fired == set(Kind) - {Kind.GHOST, Kind.STALE_FENCE, Kind.NO_FREE_SLOTS} - slot_damage
+    absent = {Kind.INCOMPLETE_ATTACHMENT, Kind.UNSUPPORTED_DRIVER}
+    assert (
+        fired
+        == set(Kind) - {Kind.GHOST, Kind.STALE_FENCE, Kind.NO_FREE_SLOTS} - slot_damage - absent
+    )

@@ -288,7 +288,7 @@ def test_the_map_shows_damaged_and_quarantined_slots(lab, operator, command):
     result = command("scan", "--node", "worker-1")
     assert "\n       o # # # # X Q . " in result.out
     assert result.says("X damaged Q quarantined")
-    assert result.says("1 damaged, 1 quarantined, 23 free")
+    assert result.says("1 damaged, 1 quarantined, 0 free")
     assert operator.follow("worker-1") is None
     assert_cured(operator)
 

@@ -123,8 +123,8 @@ def test_a_stopped_node_s_disk_that_has_moved_on_is_removed_before_the_start(lab
     world.lose_attachment(disk)
     disk.vm.stop()
     world.attach("worker-2", disk.volume)
-    (finding,) = operator.ask("scan")["findings"]
-    assert finding["kind"] == Kind.IN_USE_WITHOUT_ATTACHMENT
+    finding, stale = operator.ask("scan")["findings"]
+    assert (finding["kind"], stale["kind"]) == (Kind.IN_USE_WITHOUT_ATTACHMENT, Kind.STALE_ENTRY)
     assert all(operator.run(line) for step in finding["steps"] for line in step["commands"])
     assert (disk.vm.running, disk.present) == (True, False)
 

@@ -88,8 +88,11 @@ groups:
           command: 'ghostctl explain {{ $labels.k8s_node | reReplaceAll "[^a-zA-Z0-9./-]" "_" }}'
           runbook: docs/runbooks.md#csighostvmdiskscritical
 
+      # The gauge is 0 for a damaged slot or a stuck hot-plug too, which have their own alerts.
       - alert: CsiGhostVmNoFreeSlots
-        expr: min by (pve_cluster, vmid, k8s_node) (csi_ghost_vm_free_slots) == 0
+        expr: |
+          min by (pve_cluster, vmid, k8s_node) (csi_ghost_vm_free_slots) == 0
+            unless on (pve_cluster, vmid) csi_ghost_vm_scsi_disks < 29
         for: 2m
         keep_firing_for: 10m
         labels: {severity: critical, namespace: csi-ghost}
@@ -155,6 +158,47 @@ groups:
           description: "{{ $labels.slot }} of VM {{ $labels.vmid }} ({{ $labels.k8s_node }}) will refuse or eject the next disk that the driver puts there.{{ with $labels.claim }} Claim: {{ $labels.claim_namespace }}/{{ . }}.{{ end }}"
           command: 'ghostctl explain {{ $labels.k8s_node | reReplaceAll "[^a-zA-Z0-9./-]" "_" }}'
           runbook: docs/runbooks.md#csighostdamagedslot
+
+      # A ghost whose pod has moved is such an entry too, and gets 15 minutes to be detached.
+      - alert: CsiGhostStaleEntry
+        expr: |
+          max by (kind, pve_cluster, vmid, k8s_node, slot, volume, pv, claim_namespace, claim) (
+            csi_ghost_finding{kind="stale_entry"}
+            unless on (pve_cluster, vmid, slot, volume) (
+              csi_ghost_disk unless on (pve_cluster, vmid, slot, volume) csi_ghost_disk offset 13m
+            )
+          )
+        for: 2m
+        keep_firing_for: 10m
+        labels: {severity: critical, namespace: csi-ghost}
+        annotations:
+          summary: A VM has a leftover entry for a volume that is live elsewhere.
+          description: "{{ $labels.slot }} of VM {{ $labels.vmid }} ({{ $labels.k8s_node }}) still names {{ $labels.volume }}. A snapshot, a backup or a start of that VM can corrupt the volume.{{ with $labels.claim }} Claim: {{ $labels.claim_namespace }}/{{ . }}.{{ end }}"
+          command: 'ghostctl explain {{ $labels.k8s_node | reReplaceAll "[^a-zA-Z0-9./-]" "_" }}'
+          runbook: docs/runbooks.md#csighoststaleentry
+
+      # A reattach makes this state while it runs, which normally takes under a minute.
+      - alert: CsiGhostIncompleteAttachment
+        expr: max by (kind, pve_cluster, vmid, k8s_node, slot, volume, pv, claim_namespace, claim) (csi_ghost_finding{kind="incomplete_attachment"})
+        for: 5m
+        keep_firing_for: 10m
+        labels: {severity: critical, namespace: csi-ghost}
+        annotations:
+          summary: An attached volume has no device to mount.
+          description: "The VolumeAttachment of {{ $labels.volume }} on {{ $labels.k8s_node }} says attached but has no metadata, so its pod cannot mount it.{{ with $labels.claim }} Claim: {{ $labels.claim_namespace }}/{{ . }}.{{ end }}"
+          command: 'ghostctl explain {{ $labels.k8s_node | reReplaceAll "[^a-zA-Z0-9./-]" "_" }}'
+          runbook: docs/runbooks.md#csighostincompleteattachment
+
+      - alert: CsiGhostUnsupportedDriver
+        expr: max by (kind) (csi_ghost_finding{kind="unsupported_driver"})
+        for: 5m
+        keep_firing_for: 10m
+        labels: {severity: warning, namespace: csi-ghost}
+        annotations:
+          summary: The CSI driver seems to rename disks.
+          description: "Attached volumes are in their VMs under other names than their PVs give. csi-ghost cannot judge those disks, and holds every action."
+          command: ghostctl scan
+          runbook: docs/runbooks.md#csighostunsupporteddriver
 
       - alert: CsiGhostInUseWithoutAttachment
         expr: max by (kind, pve_cluster, vmid, k8s_node, slot, volume, pv, claim_namespace, claim) (csi_ghost_finding{kind="in_use_without_attachment"})
@@ -436,6 +480,24 @@ groups:
           description: "A detach{{ with $labels.k8s_node }} in {{ $labels.slot }} of VM {{ $labels.vmid }} ({{ . }}){{ end }} failed recently. Other hot-plugs in that VM may fail too.{{ with $labels.claim }} Claim: {{ $labels.claim_namespace }}/{{ . }}.{{ end }}"
           command: 'ghostctl {{ with $labels.k8s_node }}explain {{ . | reReplaceAll "[^a-zA-Z0-9./-]" "_" }}{{ else }}history{{ end }}'
           runbook: docs/runbooks.md#csighostdetachfailed
+
+      # `for` covers two retries. The gauge lasts an hour and the back-off up to two, so the second
+      # branch keeps an alert that is already firing until the next try.
+      - alert: CsiGhostUnplugsFailing
+        expr: |
+          group by (pve_cluster, vmid, k8s_node) (
+            csi_ghost_action_failed{action="detach", outcome="failed"}
+            or last_over_time(csi_ghost_action_failed{action="detach", outcome="failed"}[70m])
+              and on (pve_cluster, vmid) ALERTS{alertname="CsiGhostUnplugsFailing", alertstate="firing"}
+          ) unless on (pve_cluster, vmid) csi_ghost_vm_ghost_disks == 0
+        for: 20m
+        keep_firing_for: 10m
+        labels: {severity: critical, namespace: csi-ghost}
+        annotations:
+          summary: A VM no longer gives up its disks.
+          description: "A detach in VM {{ $labels.vmid }} ({{ $labels.k8s_node }}) failed, and no retry has worked for 20 minutes. Each pod that leaves may hide a slot, whose disk the next pod could mount."
+          command: 'ghostctl explain {{ $labels.k8s_node | reReplaceAll "[^a-zA-Z0-9./-]" "_" }}'
+          runbook: docs/runbooks.md#csighostunplugsfailing
 
       - alert: CsiGhostDetachUnknown
         expr: |
