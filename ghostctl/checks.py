@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import Self
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from csi_ghost.diagnosis.findings import STORM_WARNING, Kind
 from csi_ghost.diagnosis.report import NodeVm, Report
 from csi_ghost.durations import format_duration
 from csi_ghost.errors import SettingsError, Unknown, or_unknown
+from csi_ghost.hazards.driver import driver_hazard
 from csi_ghost.hazards.hazard import Sign
 from csi_ghost.hazards.hotplug import unplug_hazards
 from csi_ghost.hazards.storm import storm_hazard
@@ -135,8 +137,13 @@ def check_nodes(report: Report) -> Iterator[Check]:
     for blind in report.blind:
         yield Check(Level.FAIL, f"{blind.node}: its VM cannot be read: {blind.cause}")
     runs_anywhere = any(vm.node.driver_node_id is not None for vm in report.vms)
+    if unsupported := driver_hazard(report):
+        text = f"nothing will be changed anywhere: {unsupported.detail}"
+        yield Check(Level.FAIL, text, "see what `ghostctl scan` says of unsupported_driver")
     for vm in report.vms:
         faults = list(_node_faults(vm, runs_anywhere))
+        if unsupported:
+            faults = [replace(fault, commands=()) for fault in faults]
         yield from faults
         if not faults and not vm.doubt:
             yield Check(Level.OK, f"{vm.node.name} is {vm.vm.id}, with disk hot-plug on")

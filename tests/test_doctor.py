@@ -179,3 +179,14 @@ def test_it_prints_no_change_for_a_stopped_vm_which_would_apply_all_that_is_pend
     vm.stop()
     check = about(doctor("fail")[1], "hotplug")
     assert (check["commands"], "ghostctl explain" in check["fix"]) == ([], True)
+
+
+def test_it_fails_on_a_driver_that_renames_disks_and_prints_no_change(lab, doctor):
+    world = lab.load("healthy")
+    for disk in [world.attach(node) for node in ("worker-1", "worker-2") for _ in range(8)]:
+        renamed = f"local-lvm:vm-{disk.vm.vmid}-{disk.volume.pv}"
+        disk.vm.config[disk.slot] = disk.vm.config[disk.slot].replace(disk.volid, renamed)
+    world.vm(201).config.update(hotplug="usb")
+    status, failures = doctor("fail")
+    assert (status, "unsupported_driver" in about(failures, "rename")["fix"]) == (1, True)
+    assert about(failures, "hotplug")["commands"] == []
