@@ -275,7 +275,8 @@ class Vm:
             device.hidden_by_client &= device.volid != volid_of(drive)
 
     def queue_delete(self, key: str, *, force: bool = False) -> None:
-        self.pending.pop(key, None)
+        if (dropped := self.pending.pop(key, None)) and is_drive(key):
+            self._keep_as_unused(volid_of(dropped))
         if key in self.config:
             self.deletes[key] = force
         if key in self.boot_order:
@@ -336,7 +337,7 @@ class Vm:
             if volid_of(old) == volid:
                 return
             self._unplug(slot)
-            self._keep_as_unused(volid_of(old))
+            self._keep_as_unused(volid_of(old), slot)
         if self.running:
             if volid == NO_MEDIUM:
                 raise HotplugError(f"unable to parse volume ID '{volid}'")
@@ -353,14 +354,15 @@ class Vm:
             if self.deletes[key]:
                 self.deallocate(volid_of(self.config[key]), may_destroy)
             else:
-                self._keep_as_unused(volid_of(self.config[key]))
+                self._keep_as_unused(volid_of(self.config[key]), key)
         entry = key, volid_of(self.config.pop(key, ""))
         self.hidden_entries.discard(entry)
         self.revived_entries.discard(entry)
         del self.deletes[key]
 
-    def _keep_as_unused(self, volid: str) -> None:
-        if owner_of(volid) == self.vmid and volid not in self.config.values():
+    def _keep_as_unused(self, volid: str, leaving: str = "") -> None:
+        named = (volid_of(drive) for key, drive in self.config.items() if key != leaving)
+        if owner_of(volid) == self.vmid and volid not in named:
             keys = (f"unused{index}" for index in itertools.count())
             self.config[next(key for key in keys if key not in self.config)] = volid
 

@@ -18,7 +18,7 @@ from csi_ghost.kube.reader import KubeReader
 from csi_ghost.settings import KubernetesSettings, load_settings
 from csi_ghost.text import one_line
 from simulator import ADMINISTRATOR, Simulator, World
-from tests.conformance import suite
+from tests.conformance import reads, suite
 from tests.conformance.target import MismatchError, RefusedError
 
 _LOGIN = ("PVE_TOKEN_ID", "PVE_TOKEN_SECRET")
@@ -77,6 +77,7 @@ def _against_the_simulator() -> bool:
     world = World()
     world.region().add_vm(900, "scratch")
     token = world.region().add_account("conformance@pve!all", ADMINISTRATOR).id
+    world.region().pveum(reads.probe_line(token))
     with Simulator(world) as simulator, tempfile.TemporaryDirectory() as directory:
         config = simulator.write_config(Path(directory), token=token)
         print("Against the simulator. Give a URL to check a real host.\n")

@@ -1,12 +1,16 @@
 """The checks that change nothing. Each takes a running VM, and its docstring is its claim."""
 
 import re
+import shlex
+import time
+import zlib
 from contextlib import closing
 
 from csi_ghost.proxmox.reader import ProxmoxReader
 from tests.conformance.target import SkippedError, Vm, expect
 
 SLOT = re.compile(r"scsi\d+")
+_PAUSE = 0.05
 
 
 def no_login(vm: Vm) -> None:
@@ -24,6 +28,26 @@ def unknown_path(vm: Vm) -> None:
 def permissions(vm: Vm) -> None:
     """A token can read its own privileges on a path"""
     expect(vm.target.lacks(f"/vms/{vm.vmid}", "VM.Audit"), [], "what it lacks")
+
+
+def deeper_entry(vm: Vm) -> None:
+    """An ACL entry on a deeper path replaces what is inherited from above"""
+    vm.target.need("/vms", "VM.Config.Disk")
+    token = vm.target.cluster.login.token_id.reveal()
+    path = probe_path(token)
+    if path not in vm.target.get("/access/permissions"):
+        raise SkippedError(f"needs `{probe_line(token)}`")
+    expect(bool(vm.target.lacks(path, "VM.Config.Disk")), True, f"VM.Config.Disk is lost on {path}")
+
+
+def probe_path(token: str) -> str:
+    """No VM has this id. Each token has its own, as the API does not say whose entry a path has."""
+    return f"/vms/{900_000_000 + zlib.crc32(token.encode()) % 99_999_999}"
+
+
+def probe_line(token: str) -> str:
+    holders = ("--users", token.partition("!")[0], "--tokens", token)
+    return f"pveum acl modify {probe_path(token)} {shlex.join(holders)} --roles PVEAuditor"
 
 
 def listing(vm: Vm) -> None:
@@ -59,6 +83,25 @@ def blockstat(vm: Vm) -> None:
     """The status of a running VM counts the writes of each slot"""
     for slot in _plugged(vm):
         expect(type(vm.blockstat()[slot].get("wr_operations")), int, f"wr_operations of {slot}")
+
+
+def idle_time(vm: Vm) -> None:
+    """`idle_time_ns` is the time since a disk's last read or write"""
+    began, first = time.monotonic(), vm.blockstat()
+    time.sleep(_PAUSE)
+    second, most = vm.blockstat(), 2 * (time.monotonic() - began)
+    if not (used := [slot for slot in first if slot in second and first[slot]["rd_operations"]]):
+        raise SkippedError("the guest has read no disk")
+    for slot in used:
+        before, after = (stats[slot]["idle_time_ns"] / 1e9 for stats in (first, second))
+        has_rested = _operations(first[slot]) == _operations(second[slot])
+        fits = _PAUSE / 2 <= after - before <= most if has_rested else after <= most
+        what = f"{slot}, {'idle' if has_rested else 'busy'}, going from {before} s to {after} s"
+        expect(fits, True, what)
+
+
+def _operations(counters: dict) -> int:
+    return sum(count for name, count in counters.items() if name.endswith("_operations"))
 
 
 def monitor(vm: Vm) -> None:
@@ -140,10 +183,12 @@ CHECKS = (
     no_login,
     unknown_path,
     permissions,
+    deeper_entry,
     listing,
     missing_vm,
     views,
     blockstat,
+    idle_time,
     monitor,
     nodes,
     controllers,

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from csi_ghost.kube.objects import Node
 from tests.conformance.reads import SLOT
-from tests.conformance.target import MismatchError, RefusedError, Reply, Vm
+from tests.conformance.target import MismatchError, RefusedError, Reply, SkippedError, Vm
 
 # The driver's wwn begins with the hex of "PVC-ID".
 _CSI_DISK = re.compile(r"wwn=0x5056432d4944|vm-\d+-pvc-", re.IGNORECASE)
@@ -19,6 +19,16 @@ class Scratch:
     slot: str
     before: dict[str, dict]
     made: set[str] = field(default_factory=set)
+    other_slots: list[str] = field(default_factory=list)
+
+    def another(self, bus: str, count: int) -> "Scratch":
+        """The same VM by another free slot, which `restore` empties too."""
+        taken = {*self.before, self.slot, *self.other_slots}
+        free = [slot for index in range(count) if (slot := f"{bus}{index}") not in taken]
+        if not free:
+            raise SkippedError(f"the VM has no free {bus} slot")
+        self.other_slots.append(free[-1])
+        return replace(self, slot=free[-1])
 
     def plug(self) -> str:
         """Put a new volume of 1 GiB into the slot, and return its id."""
@@ -41,12 +51,14 @@ class Scratch:
         """Undo whatever a check did, wherever it stopped. Only volumes made here are destroyed."""
         self._note_volumes()
         rows = self.vm.rows()
-        for key in ("protection", "hotplug"):
+        for key in ("protection", "hotplug", "agent"):
             if rows.get(key) != self.before.get(key):
                 was = {key: self.before[key]["value"]} if key in self.before else {"delete": key}
                 self.vm.put(**was)
-        if self.row():
-            self.vm.put(delete=self.slot)
+        for slot in (*self.other_slots, self.slot):
+            if slot in rows:
+                self.vm.put(delete=slot)
+        self.other_slots.clear()
         if self.vm.rows().get("boot") != self.before.get("boot"):
             self.vm.put(revert="boot")
         for key, row in self.vm.rows().items():
@@ -61,7 +73,8 @@ class Scratch:
             )
 
     def _note_volumes(self) -> None:
-        drives = (self.row().get(part, "") for part in ("value", "pending"))
+        rows, slots = self.vm.rows(), (self.slot, *self.other_slots)
+        drives = (rows.get(s, {}).get(part, "") for s in slots for part in ("value", "pending"))
         volids = {drive.partition(",")[0] for drive in drives}
         was_there = {str(row["value"]).partition(",")[0] for row in self.before.values()}
         self.made |= volids - was_there - {"", "none"}

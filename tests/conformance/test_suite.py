@@ -4,9 +4,11 @@ from dataclasses import replace
 import pytest
 
 from simulator import ADMINISTRATOR, READ_TOKEN, Reply, Simulator, Vm, World, monitor
+from simulator.access import Account
+from simulator.device import Device
 from simulator.qemu import Qemu
 from simulator.update import Update
-from tests.conformance import writes
+from tests.conformance import reads, writes
 from tests.conformance.__main__ import main
 
 TOKEN = "conformance@pve!all"
@@ -19,8 +21,10 @@ class Host:
         self.sim, self.world = sim, sim.world
         self.node = self.world.add_node("worker-1", 201)
         self.vm = self.world.region().add_vm(900, "scratch")
+        self.vm.add_disk("local-lvm:vm-900-disk-9", "virtio0")
         self.vm.config["unused0"] = "local-lvm:vm-900-disk-1"
         self.world.region().add_account(TOKEN, ADMINISTRATOR)
+        self.world.region().pveum(reads.probe_line(TOKEN))
         self.kubeconfig = sim.write_config(directory).with_name("kubeconfig")
         self._monkeypatch, self._capsys = monkeypatch, capsys
         monkeypatch.setenv("PVE_CA_FILE", str(directory / "ca.pem"))
@@ -56,7 +60,7 @@ def host(tmp_path, monkeypatch, capsys):
 def test_the_simulator_passes_every_check_and_the_scratch_vm_ends_as_it_began(host):
     before = host.state()
     assert host.scratch() == 0
-    assert (host.rows("FAILED"), host.rows("skipped"), len(host.rows("ok"))) == ([], [], 25)
+    assert (host.rows("FAILED"), host.rows("skipped"), len(host.rows("ok"))) == ([], [], 32)
     assert host.state() == before
     assert "local-lvm:vm-900-disk-1" not in host.world.destroyed
     assert host.sim.secret(TOKEN) not in host.out
@@ -64,7 +68,7 @@ def test_the_simulator_passes_every_check_and_the_scratch_vm_ends_as_it_began(ho
 
 def test_with_no_url_it_starts_a_simulator_of_its_own(capsys):
     assert main([]) == 0
-    assert "25 ok, 0 FAILED, 0 skipped" in capsys.readouterr().out
+    assert "32 ok, 0 FAILED, 0 skipped" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("token", [TOKEN, READ_TOKEN])
@@ -163,6 +167,37 @@ def _deaf_to_reverts(self, vm, queue=Update._queue):
     queue(self, vm)
 
 
+def _in_milliseconds(self, now, counters=Device.counters):
+    row = counters(self, now)
+    return row | {"idle_time_ns": row.get("idle_time_ns", 0) // 10**6}
+
+
+def _since_the_plug(self, now, counters=Device.counters):
+    return counters(self, now) | {"idle_time_ns": round((now - self.last_io + 60) * 1e9)}
+
+
+def _adding_up(self, path, entry=Account._entry):
+    return entry(self, "/") | entry(self, path)
+
+
+def _locking_images(self, slot, volid, *, by_client, add_device=Qemu.add_device):
+    if volid not in self.nodes.values():
+        add_device(self, slot, volid, by_client=by_client)
+
+
+def _tidying_booleans(self, key, value, queue_add=Vm.queue_add):
+    queue_add(self, key, "1" if key == "agent" else value)
+
+
+def _deaf_to_repeats(self, vm, queue=Update._queue):
+    self.values = {key: value for key, value in self.values.items() if vm.pending.get(key) != value}
+    queue(self, vm)
+
+
+def _plugging_sata(self, key, is_hot=Vm._is_hot):
+    return key.startswith("sata") or is_hot(self, key)
+
+
 def _from_one(vm, slot, disk=monitor._disk):
     return disk(vm, slot) | {"unit": 1}
 
@@ -176,14 +211,32 @@ def _from_one(vm, slot, disk=monitor._disk):
         (Vm, "queue_add", _without_boot, "queues its slot into `boot`"),
         (Qemu, "unplug", _keeping_the_controller, "leaves no block node and no controller"),
         (monitor, "_disk", _from_one, "guest agent"),
+        (Device, "counters", _in_milliseconds, "idle_time_ns"),
+        (Device, "counters", _since_the_plug, "idle_time_ns"),
+        (Account, "_entry", _adding_up, "deeper path"),
+        (Qemu, "add_device", _locking_images, "a second time"),
+        (Vm, "queue_add", _tidying_booleans, "as it was typed"),
+        (Update, "_check_boot_order", lambda *_: None, "absent device"),
+        (Update, "_queue", _deaf_to_repeats, "same value again"),
+        (Vm, "_is_hot", _plugging_sata, "SATA"),
     ],
 )
 def test_it_fails_when_the_simulator_behaves_otherwise(
     host, monkeypatch, owner, name, changed, claim
 ):
     monkeypatch.setattr(owner, name, changed)
+    for checks in (reads, writes):
+        monkeypatch.setattr(checks, "CHECKS", [c for c in checks.CHECKS if claim in c.__doc__])
     assert host.scratch() == 1
     assert any(claim in row for row in host.rows("FAILED"))
+
+
+def test_it_tries_the_revert_and_no_placeholder_where_the_boot_order_is_wrong(host):
+    host.vm.config["boot"] = "order=scsi0;ide3"
+    before = host.state()
+    assert (host.scratch(), host.state()) == (0, before)
+    assert [put.status for put in host.puts if put.params.get("revert") == "boot"] == [500]
+    assert len(host.rows("skipped")) == 3
 
 
 def test_a_reply_of_another_shape_fails_its_check_and_no_other(host):

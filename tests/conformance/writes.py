@@ -1,5 +1,7 @@
 """The checks that change the scratch VM. Each starts with an empty slot, and is undone after."""
 
+import re
+
 from tests.conformance.reads import uses_blockdev
 from tests.conformance.scratch import Scratch
 from tests.conformance.target import SkippedError, expect
@@ -117,11 +119,65 @@ def placeholder_boot(scratch: Scratch) -> None:
     expect((scratch.vm.rows()["boot"], set(scratch.row())), (boot, {"pending"}), "boot, the row")
 
 
-def _defer_a_delete(scratch: Scratch) -> str:
-    """Without disk hot-plug a delete stays pending, as it does after a failed unplug."""
+def absent_boot_device(scratch: Scratch) -> None:
+    """A boot order that names an absent device gets 500, and nothing is written"""
+    vm, rows = scratch.vm, scratch.vm.rows()
+    vm.put(boot=f"order={scratch.slot}").expect(500, "invalid bootorder")
+    # Only `qm create` makes such an order, so most VMs cannot show that a revert meets it too.
+    if _boots_from_nothing(scratch):
+        vm.put(revert="boot").expect(500, "invalid bootorder")
+    expect(vm.rows(), rows, "the config")
+
+
+def set_again(scratch: Scratch) -> None:
+    """Setting the same value again plugs a disk that is only pending"""
+    _need_hotplug_option(scratch)
+    scratch.vm.put(hotplug="network,usb").expect(200)
+    scratch.set(f"{scratch.storage}:1,backup=0").expect(200)
+    scratch.vm.put(hotplug="network,disk,usb").expect(200)
+    expect((set(scratch.row()), scratch.is_in_qemu()), ({"pending"}, False), "the slot before")
+    scratch.set(scratch.row()["pending"]).expect(200)
+    expect((set(scratch.row()), scratch.is_in_qemu()), ({"value"}, True), "the slot after")
+
+
+def no_image_lock(scratch: Scratch) -> None:
+    """Nothing stops a volume that QEMU holds from being plugged a second time"""
+    second = scratch.another("scsi", 30)
+    second.set(f"{scratch.plug()},backup=0").expect(200)
+    expect((scratch.is_in_qemu(), second.is_in_qemu()), (True, True), "both slots in QEMU")
+
+
+def other_buses(scratch: Scratch) -> None:
+    """A VirtIO disk is plugged and shows in the status, and a SATA disk stays pending"""
+    virtio, sata = scratch.another("virtio", 6), scratch.another("sata", 6)
+    virtio.plug()
+    expect((set(virtio.row()), virtio.is_in_qemu()), ({"value"}, True), virtio.slot)
+    sata.set(f"{scratch.storage}:1,backup=0").expect(200)
+    expect((set(sata.row()), sata.is_in_qemu()), ({"pending"}, False), sata.slot)
+
+
+def booleans(scratch: Scratch) -> None:
+    """A boolean inside a property string is stored as it was typed"""
+    scratch.vm.need("VM.Config.Options")
+    for typed in ("enabled=true", "on", "enabled=yes"):
+        scratch.vm.put(agent=typed).expect(200)
+        expect(scratch.vm.get("config").get("agent"), typed, "agent")
+
+
+def _boots_from_nothing(scratch: Scratch) -> bool:
+    order = scratch.before.get("boot", {}).get("value", "").partition("order=")[2]
+    return any(device not in scratch.before for device in re.findall("[^;,]+", order))
+
+
+def _need_hotplug_option(scratch: Scratch) -> None:
     scratch.vm.need("VM.Config.HWType")
     if {"cpu", "memory"} & set(str(scratch.before.get("hotplug", {}).get("value")).split(",")):
         raise SkippedError("with CPU or memory hot-plug, `hotplug` cannot change while it runs")
+
+
+def _defer_a_delete(scratch: Scratch) -> str:
+    """Without disk hot-plug a delete stays pending, as it does after a failed unplug."""
+    _need_hotplug_option(scratch)
     scratch.plug()
     drive = scratch.row()["value"]
     scratch.vm.put(hotplug="network,usb").expect(200)
@@ -133,6 +189,8 @@ def _set_placeholder(scratch: Scratch) -> None:
     scratch.vm.need("VM.Config.CDROM")
     if not scratch.before.get("boot", {}).get("value", "").startswith("order="):
         raise SkippedError("the VM has no `boot: order=`")
+    if _boots_from_nothing(scratch):
+        raise SkippedError("the VM's boot order names an absent device")
     scratch.set(PLACEHOLDER).expect(400, "hotplug problem")
 
 
@@ -149,4 +207,9 @@ CHECKS = (
     placeholder_in_empty_slot,
     placeholder_over_disk,
     placeholder_boot,
+    absent_boot_device,
+    set_again,
+    no_image_lock,
+    other_buses,
+    booleans,
 )

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from simulator import Simulator, World
-from simulator.drives import volid_of
+from simulator import DRIVER_TOKEN, Simulator, World
+from simulator.drives import volid_of, wwn
 from simulator.storage import Image
 from tests.simulator.conftest import Client, Clock
 
@@ -21,10 +21,12 @@ RECORDINGS = {
     for name, recording in json.loads(path.read_text()).items()
 }
 PLACEHOLDER = "none,media=cdrom,serial=csi-ghost"
+SECOND_SLOT = "put-same-volume-second-slot"
 TOKENS = {
     "exporter": "",
     "remediator": "VM.Config.Disk",
-    "csi": "VM.Config.Disk",
+    "csi": "VM.Config.Disk Datastore.Audit",
+    "admin": "Sys.Audit",
     "replug": "VM.Config.Disk Datastore.Audit",
     "lister": "VM.Config.Disk Datastore.Audit",
     "dsaudit": "Datastore.Audit",
@@ -53,10 +55,16 @@ HISTORIES = {
     "monitor-m10.0-stalled": "stall",
     "monitor-m9.2": "old_machine",
     "monitor-m9.2-poisoned": "old_machine poison:2",
+    "monitor-same-volume": "only:2 again_in:2",
+    "monitor-scsihw0": "shared_eject",
     "monitor-vm-stopped": "stop",
     "pending-placeholder-boot-absent": "old_machine no_boot placeholder:1",
     "pending-placeholder-boot-legacy": "old_machine legacy_boot placeholder:1",
     "pending-placeholder-boot-order": "old_machine placeholder:1",
+    "pending-revert-boot": "recorded_boot placeholder:1",
+    "pending-same-volume": "delete:2 again_in:2",
+    "pending-scsihw0": "one_controller busy:1",
+    "permissions-driver-after": "deeper_entry",
     "placeholder-delete-in-boot-order": "placeholder:3 cold_start",
     "placeholder-delete-live": "placeholder:1 keep_boot cold_start",
     "placeholder-delete-live-busy": "placeholder:1 keep_boot cold_start slow_guest",
@@ -65,9 +73,11 @@ HISTORIES = {
     "placeholder-eject": "add:6 busy:6",
     "placeholder-holds": "hold:1",
     "placeholder-holds-stalled": "hold:1 stall",
+    "placeholder-pending-add": "queue:5",
     "placeholder-poisoned": "poison:3",
     "placeholder-poisoned-empty": "add:4 poison:4 delete:4",
     "placeholder-vm-stopped": "stop",
+    "placeholder-volume-deleted": "add:4 hold:4 destroy:4",
     "put-596": "stall_daemon",
     "put-attach-poisoned": "add:4 poison:4 delete:4",
     "put-delete-not-in-qemu": "poison:3",
@@ -76,12 +86,16 @@ HISTORIES = {
     "put-hotplug-off": "no_hotplug",
     "put-locked": "back_up",
     "put-ok": "add:4",
+    "put-pending-add": "queue:5",
     "put-protected": "protect",
     "put-qemu-sigstop": "stall",
     "put-qemu-sigstop-again": "stall delete:2",
     "put-reattach": "delete:3",
+    "put-repeat-pending-add": "queue:5",
     "put-retry-after-guest-refuses": "busy:3 slow_guest",
     "put-revert-403": "hold:3",
+    "put-same-volume": "only:2",
+    "revert-boot-missing-device": "recorded_boot placeholder:1",
     "revert-boot-poisoned-empty": "add:4 poison:4 delete:4 placeholder:4",
     "revert-eject": "busy:3",
     "revert-holds": "hold:1",
@@ -91,8 +105,10 @@ HISTORIES = {
     "status-hung-monitor": "stall",
     "status-not-in-qemu": "add:4 poison:3",
     "status-placeholder-after-cold-start": "only_placeholders",
+    "status-running": "add:4",
     "status-stopped": "stop",
     "storage-content": "only_image",
+    "swap-tiny-holds": "stall",
     "unlink-bootdisk": "add:4 boot_from:4",
     "unlink-stall-after-device-del": "stall_midway",
     "withdraw": "hold:1 placeholder:1",
@@ -116,9 +132,11 @@ class History:
         source = "monitor-m9.2" if "m9.2" in name else "monitor-m10.0"
         source = name if name.startswith("pending") else f"{source}-healthy-pending"
         for row in data_of(source):
-            if row["key"].startswith("scsi"):
+            if row["key"].startswith(("scsi", "virtio")):
                 volid, _, options = re.sub(r"\b30\d\b", str(vmid), row["value"]).partition(",")
                 self.vm.add_disk(volid, row["key"], options=options)
+        if "virtio0" in self.vm.config:
+            self.vm.config["boot"] = "order=virtio0"
         prefix = max((known for known in HISTORIES if name.startswith(known)), key=len, default="")
         for step in HISTORIES.get(prefix, "").split():
             method, _, lun = step.partition(":")
@@ -126,6 +144,32 @@ class History:
 
     def add(self, slot):
         self.vm.add_disk("local:9999/vm-9999-pvc-0b6561a0-84d5-4c62-88b7-e7fd3c6c836f.raw", slot)
+
+    def queue(self, slot):
+        drive = RECORDINGS["put-repeat-pending-add"]["request"]["params"]["scsi5"]
+        self.vm.queue_add(slot, drive)
+
+    def only(self, slot):
+        """The VM whose scsi1 is about to be set in this slot too."""
+        for lun in range(1, 4):
+            self.vm.remove_disk(f"scsi{lun}")
+        self.vm.add_disk(volid_of(RECORDINGS[SECOND_SLOT]["request"]["params"][slot]), "scsi1")
+
+    def shared_eject(self):
+        self.one_controller()
+        self.vm.move_root("virtio0")
+        self.delete("scsi3")
+        self.delete("scsi2")
+        self.busy("scsi1")
+
+    def recorded_boot(self):
+        self.vm.config["boot"] = "order=scsi0;ide2;net0"
+
+    def deeper_entry(self):
+        self.world.region().pveum(
+            "pveum role add GhostMonitor --privs Sys.Audit",
+            "pveum acl modify /vms --users kubernetes-csi@pve --roles GhostMonitor",
+        )
 
     def delete(self, slot, fault=None):
         self.vm.unplug_fault = fault
@@ -147,7 +191,7 @@ class History:
         self.vm.apply_pending([slot])
 
     def again_in(self, slot):
-        self.vm.queue_add(slot, self.vm.config["scsi1"])
+        self.vm.queue_add(slot, self.vm.config["scsi1"].replace(wwn("scsi1"), wwn(slot)))
         assert self.vm.apply_pending([slot]) == {}
 
     def only_placeholders(self):
@@ -244,11 +288,12 @@ def comparable(data, path):
     if isinstance(data, str):
         return re.sub(r"#block\d+|\b[ef][0-9a-f]{30}\b", "NODE", data)
     if data and path.endswith("/pending"):
-        rows = (row for row in data if re.match(r"scsi\d|boot|machine", row["key"]))
+        rows = (row for row in data if re.match(r"scsi\d|virtio|boot|machine", row["key"]))
         return sorted(rows, key=lambda row: row["key"])
     if data and path.endswith("/current"):
         kept = ("status", "qmpstatus", "vmid", "running-machine", "running-qemu")
-        counted = {slot for slot, c in data.get("blockstat", {}).items() if "wr_operations" in c}
+        counters = {"idle_time_ns", "wr_operations"}
+        counted = {slot: counters & set(row) for slot, row in data.get("blockstat", {}).items()}
         return [data.get(key) for key in kept], "blockstat" in data, counted
     if data and path.endswith("/get-fsinfo"):
         disks = ([disk | {"dev": ""} for disk in mount["disk"]] for mount in data["result"])
@@ -280,6 +325,8 @@ def test_the_simulator_answers_as_proxmox_did(served, name):
         params = params | {"digest": history.vm.digest()}
     if token in TOKENS:
         headers = {"Authorization": history.authorization(token)}
+    elif token == "driver":
+        headers = {"Authorization": history.world.region().accounts[DRIVER_TOKEN].authorization}
     else:
         headers = {} if name == "401-no-header" else {"Authorization": "PVEAPIToken=a@pve!b=c"}
 
