@@ -6,7 +6,7 @@ from csi_ghost.hazards.driver import driver_hazard
 from csi_ghost.hazards.room import room
 from csi_ghost.proxmox import monitor
 from csi_ghost.volumes import DRIVER_SLOTS, PLACEHOLDER, VolumeId
-from tests.lab import Scrape, kinds
+from tests.lab import ACTIONS, MINUTE, Scrape, kinds
 
 
 @pytest.fixture
@@ -44,14 +44,39 @@ def test_an_eject_of_the_shared_controller_damages_every_slot(lab, world, has_mo
     assert room(report.vms[0]).free == 0
 
 
-def test_the_last_disk_of_a_shared_controller_stays_until_the_guest_has_answered(lab, world):
-    lab.grant()
+@pytest.mark.parametrize("has_monitor", [False, True])
+def test_the_last_disk_of_a_shared_controller_is_held_while_its_eject_is_outstanding(
+    lab, world, has_monitor
+):
+    if has_monitor:
+        lab.grant()
     share_the_controller(world.vm(201))
-    ghost = world.fail_unplug("worker-1", "eject")
+    world.fail_unplug("worker-1", "eject")
     remediator = lab.remediator().alert().run(120)
     assert (remediator.held, lab.puts) == ({"slot_damaged": 1}, [])
-    ghost.vm.guest_wakes()
-    assert kinds(lab.scan()) == ["ghost"]
+
+
+def test_our_fence_stays_until_the_guest_has_ejected_the_shared_controller(lab, world):
+    lab.grant()
+    share_the_controller(world.vm(201))
+    vm = world.leave_ghost("worker-1").vm
+    vm.unplug_fault = "busy"
+    lab.remediator().alert().run_until(lambda: lab.puts).run(30 * MINUTE)
+    assert len(lab.scan().snapshot.cluster.fences) == 1
+    vm.guest_wakes()
+    assert of_kind(lab.scan(), "damaged_slot") == []
+
+
+def test_a_vm_whose_unplugs_keep_failing_shows_what_its_page_rests_on_throughout(lab):
+    lab.load("wedged-unplug")
+    lab.grant()
+    remediator = lab.remediator(actions=list(ACTIONS))
+    remediator.notify_all("worker-1")
+    remediator.run_until(lambda: remediator.outcomes)
+    for _ in range(5):
+        remediator.notify_all("worker-1")
+        scrape = remediator.run(4 * MINUTE).scrape()
+        assert scrape.select("action_failed", action="detach", outcome="failed", vmid=201)
 
 
 def test_a_boot_disk_keeps_the_shared_controller_in_place(lab, world):

@@ -84,6 +84,7 @@ def _in_qemu(vm: NodeVm, slot: Slot) -> Iterator[Hazard]:
     if isinstance(vm.status, VmStatus) and slot in (vm.status.writes or ()):
         detail = f"QEMU holds a disk in {slot}"
         yield Hazard(Reason.SLOT_IN_USE, Sign.IN_QEMU, detail, slot=slot)
-    if slot in vm.damage or (isinstance(vm.monitor, QemuView) and slot in vm.monitor.leftover):
+    view = vm.monitor
+    if slot in vm.damage or (isinstance(view, QemuView) and slot in vm.leftover_controllers(view)):
         detail = f"{slot} is damaged, so the disk would fail to attach or be ejected"
         yield Hazard(Reason.SLOT_DAMAGED, Sign.DAMAGED_SLOT, detail, slot=slot)
