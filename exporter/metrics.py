@@ -52,7 +52,7 @@ class _Gauge:
 
 
 class Texts:
-    """Most gauges are as they were a refresh ago, and laying them out is most of the work."""
+    """Caches each gauge's text, since most gauges do not change and rendering them is slow."""
 
     def __init__(self) -> None:
         self._last: dict[str, tuple[list[object], bytes]] = {}

@@ -1,4 +1,4 @@
-"""What Kubernetes' own objects give away, whether or not their VM can be read."""
+"""The findings that need only Kubernetes' objects, whether or not their VM can be read."""
 
 from collections.abc import Iterator
 

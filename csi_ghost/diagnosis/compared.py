@@ -1,4 +1,4 @@
-"""Compares a VM with its node, and keeps the result for as long as nothing that went into it moves.
+"""Compares a VM with its node, and caches the result until one of its inputs changes.
 
 Most VMs are as they were a refresh ago, and comparing their disks is most of a diagnosis.
 """

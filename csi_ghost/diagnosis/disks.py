@@ -24,7 +24,7 @@ def csi_slots(vm: VmId, config: VmConfig, cluster: Cluster) -> frozenset[Slot]:
 
 
 def _looks_like_csi(drive: Drive, slot: Slot, vmid: int) -> bool:
-    """With no PV to go by. A static PV's disk may have any name, but bears the driver's wwn."""
+    """For a disk with no PV. A static PV's disk may have any name, but bears the driver's wwn."""
     volume = drive.volume
     return volume is not None and (
         volume.is_named_like_a_claim(vmid)
@@ -107,7 +107,7 @@ class _Comparison:
         return None
 
     def _has_attachment(self, volume: VolumeId, slot: Slot) -> bool:
-        """In any state. One whose PV is gone still betrays its disk by its slot or its name."""
+        """In any state. An attachment whose PV is gone is matched by its slot or its name."""
         if volume in self._attached:
             return True
         vm, node = self._vm.vm, self._vm.node

@@ -93,7 +93,7 @@ class Finding(Struct, frozen=True):
     claim: Claim | None = None
     # Every PV that names the disk, of which `pv` and `claim` show one.
     pvs: Sequence[Volume] = ()
-    # Of the VolumeAttachment that it rests on. A later one for the same volume is another story.
+    # The uid of its VolumeAttachment. A later attachment of the volume makes a new finding.
     attachment_uid: str = ""
     # The name of the VolumeAttachment that it is about.
     attachment: str | None = None

@@ -128,7 +128,7 @@ class Report(Struct, frozen=True):
     def is_storm(self) -> bool:
         """Tells Kubernetes having lost its memory from a handful of failed detaches.
 
-        The other side of the scale is Kubernetes' alone, which is always read whole. So a VM that
+        The disks are compared with the attachments, which are always all read. So a VM that
         cannot be read never turns real ghosts into a storm.
         """
         cluster = self.snapshot.cluster

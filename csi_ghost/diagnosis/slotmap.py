@@ -16,7 +16,7 @@ _OUT_OF_REACH = (Sign.DAMAGED_SLOT, Sign.HOTPLUG_OFF)
 
 
 class Use(Enum):
-    """Each has a symbol of its own, so that nothing rests on colour."""
+    """Each has a symbol of its own, so that the map needs no colour."""
 
     LIVE = "#", "attached"
     GHOST = "G", "ghost"

@@ -27,7 +27,7 @@ _SHARED = (
 def damage(vm: NodeVm, findings: Iterable[Finding]) -> Mapping[Slot, Damage]:
     """`findings` are those of its disks. A controller alone counts only under an unattached disk.
 
-    A pod that returns for a ghost makes the Node list it as in use, and mends nothing.
+    A disk that the Node lists as in use counts too: a pod that returns does not repair the slot.
     """
     status = vm.status
     if not (isinstance(status, VmStatus) and status.is_running and status.writes is not None):

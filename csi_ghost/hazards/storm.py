@@ -9,7 +9,7 @@ from csi_ghost.volumes import DRIVER_SLOTS
 
 
 def storm_hazard(report: Report) -> Hazard | None:
-    """It is unknown where the VMs that a report on a few nodes left out could tip the scale."""
+    """It is unknown if the VMs that a report on a few nodes left out could make it a storm."""
     cluster = report.snapshot.cluster
     if isinstance(cluster, Unknown):
         return Hazard(Reason.STORM, Sign.KUBERNETES_UNKNOWN, cluster.cause, is_unknown=True)

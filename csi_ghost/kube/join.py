@@ -1,4 +1,4 @@
-"""Joins the four lists into a `Cluster`, keeping all of the last one that still holds."""
+"""Joins the four lists into a `Cluster`, reusing the unchanged parts of the last one."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence

@@ -75,7 +75,7 @@ class Kind(Generic[T]):
     query: Mapping[str, str] = field(default_factory=dict)
 
     def list(self, kube: KubeReader, known: Mapping[str, T] | None = None) -> Listing[T]:
-        """What equals a `known` object is that object, so a second listing costs little memory."""
+        """An item equal to a `known` one reuses that object, so a relisting costs little memory."""
         listing, known = Listing[T]({}, ""), known or {}
         right, shape = Right("list", self.resource, self.namespace), Page[self.shape]  # type: ignore[name-defined]
         for page in kube.pages(right, shape, self.page_size, self.query):

@@ -26,7 +26,7 @@ def checked(output: str) -> str:
 
 
 def parse(devices: str, nodes: str, pci: str) -> QemuView:
-    # Every machine has a PCI bus, so this tells the monitor's words from anything else.
+    # Every machine has a PCI bus, so a reply without one did not come from the monitor.
     if "Bus " not in pci:
         raise ApiError("QEMU's monitor did not list its devices")
     attached = {SLOTS[key]: _file(text) for text, key in _devices(devices) if key in SLOTS}

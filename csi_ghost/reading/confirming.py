@@ -21,7 +21,7 @@ from csi_ghost.reading.signals import CONFIG, Signal
 from csi_ghost.volumes import DRIVER_SLOTS
 
 _MOST_FURTHER_READS = 3
-# It says nothing of the VM's state, and may be true of every node.
+# This kind is about a setting and may be on every node, so it earns a VM no extra reads.
 _A_SETTING = Kind.LIMIT_EXCEEDS_SLOTS
 
 # These compare one read with another, so an attach or detach between the two can fake one.
@@ -97,7 +97,7 @@ def agreed(earlier: Report, later: Report) -> Report:
     """The later report, less the findings that the earlier one lacks.
 
     Damage may show only once a suspect's QEMU has been asked. A leak has had its two reads by
-    then, and the other kinds of damage stand or fall with their unattached disk.
+    then, and other damage is kept only if the earlier report had its unattached disk.
     """
     seen = {finding.subject for finding in earlier.findings}
     unattached = {(f.vm, f.slot) for f in earlier.findings if f.kind in UNATTACHED}

@@ -43,7 +43,7 @@ class Fleet:
             poller.memory.asked.clear()
 
     def read(self, visits: Collection[Visit], until: float = math.inf) -> bool:
-        """Returns whether any answer is news."""
+        """Returns whether any answer has changed."""
         regions = {visit.vm.region for visit in visits}
         return bool(visits) and any(self.in_each(lambda p: p.read(visits, until=until), regions))
 
@@ -66,7 +66,7 @@ class Fleet:
     def report(self, cluster: Cluster | Unknown) -> Report:
         report = diagnose(self.snapshot(cluster), self._settings, self._compared)
         if isinstance(unknown := report.snapshot.cluster, Unknown):
-            # The VMs that we knew stay on show, as down, rather than vanish.
+            # Keep reporting the nodes' VMs, as unreadable, so that their series do not vanish.
             known = self.nodes.items()
             blind = [BlindVm(vm.region, vm.vmid, node, unknown.cause) for vm, node in known]
             return replace(report, blind=blind)

@@ -27,7 +27,7 @@ class Memory:
 
     @property
     def states(self) -> Mapping[VmId, VmState]:
-        """As they are to be believed: no config outlives its region's listing."""
+        """The VMs without the templates. If the listing failed, every config is unknown."""
         if self.failure:
             return {vm: replace(state, config=self.failure) for vm, state in self.known.items()}
         # The listing does not mark the templates of a host that is down.
@@ -57,7 +57,7 @@ class Memory:
         self.read_at = {vm: at for vm, at in self.read_at.items() if vm in self.known}
 
     def record(self, vm: VmId, signal: Signal, answer: object, uptime: float) -> bool:
-        """Returns whether the answer is news."""
+        """Returns whether the answer has changed."""
         state = self.known[vm]
         is_news = bool(answer != getattr(state, signal.field))
         if isinstance(answer, VmConfig):

@@ -29,9 +29,9 @@ class Visit(Struct, frozen=True):
 
 
 class Allowances:
-    """What each signal may still spend in one refresh. `most` caps all that take turns.
+    """What each signal may still spend in one refresh. `most` caps the periodic signals.
 
-    Suspects have a purse of their own, so that neither they nor the others can starve.
+    VMs with findings have a separate time budget, so neither group uses up the other's.
     """
 
     def __init__(self, most: float = math.inf) -> None:
@@ -67,9 +67,9 @@ class Poller:
     def read(
         self, visits: Iterable[Visit], allowances: Allowances | None = None, until: float = math.inf
     ) -> bool:
-        """Returns whether any answer is news.
+        """Returns whether any answer has changed.
 
-        What the allowances or the uptime `until` cut off keeps its last answer, and only ages.
+        A VM skipped for lack of allowance, or past the uptime `until`, keeps its last answer.
         """
         if self.memory.failure:
             return False
@@ -84,7 +84,7 @@ class Poller:
 
         if len(visits) > 1:
             lanes = [self._pool.submit(lane) for _ in range(MAX_CONCURRENT_READS)]
-            # Once one has emptied the queue, a lane that still waits behind a probe has no work.
+            # Once one has emptied the queue, a task still queued behind a probe has no work.
             wait(lanes, return_when=FIRST_COMPLETED)
             news = [future.result() for future in lanes if not future.cancel()]
         else:
@@ -114,7 +114,7 @@ class Poller:
         self.proxmox.close()
 
     def _in_turn(self, visits: Sequence[Visit]) -> list[Visit]:
-        """Suspects, then whoever has waited longest, so that the same VMs are never left over."""
+        """VMs with findings, then those read longest ago, so that no VM is always skipped."""
 
         def turn(visit: Visit) -> tuple[bool, float, int]:
             asked = (self.memory.tried_at(visit.vm, signal) for signal in visit.signals)
@@ -149,7 +149,7 @@ class Poller:
         state = self.memory.known[vm]
         read = partial(signal.read, self.proxmox, state, self._clock)
         if signal.follows:
-            # The host has just answered, so a silence here is this VM's own.
+            # The host has just answered, so a timeout here is this VM's fault, not the host's.
             answer = or_unknown(read)
         else:
             answer = self._silences.ask((signal.field, state.vm.host), vm.vmid, read)

@@ -64,7 +64,7 @@ class Reader:
         self.close()
 
     def on_progress(self, listener: Callable[[], None]) -> None:
-        """Have it called, on any thread, whenever a read of Proxmox ends. Slow is not stuck."""
+        """Call `listener`, on any thread, whenever a read of Proxmox ends, however slowly."""
         for poller in self._fleet.pollers.values():
             poller.listeners.append(listener)
 
@@ -123,7 +123,7 @@ class Reader:
         return self._with_pods(report)
 
     def read_ahead(self, seconds: float) -> None:
-        """Use a pause on the signals whose turn comes during it.
+        """Spend a pause between refreshes on the reads that become due during it.
 
         A hung QEMU or agent takes seconds to fail, and the next refresh need not wait for that.
         """
@@ -137,7 +137,7 @@ class Reader:
     def survey(self, since: float, allowance: float) -> Report:
         """Spend about `allowance` seconds on the configs that were not tried since that uptime.
 
-        Its findings are suspicions. Only the start of a storm is confirmed.
+        Its findings rest on one read each. Only the start of a storm is read twice.
         """
         fleet = self._fleet
         fleet.begin()
@@ -163,9 +163,9 @@ class Reader:
         return report
 
     def untried(self, since: float) -> set[VmId]:
-        """What a survey still owes. It knows of no VM before the first survey or look.
+        """The VMs that a survey has yet to read. There are none before the first listing.
 
-        A VM, host or region that fails by itself has been tried. One that was cut off has not.
+        A read that failed counts as tried. One that was skipped for lack of time does not.
         """
         nodes = self._fleet.nodes.keys()
         return {vm for s in self._schedules.values() for vm in s.untried(nodes, since)}
@@ -190,7 +190,7 @@ class Reader:
         return self._fleet.report(self._consistent() if consistent else self._cached())
 
     def examine(self, nodes: Collection[str], *, whole_region: bool = False) -> Report:
-        """A confirmed report on these nodes alone, for the price of their VMs and one list each.
+        """A confirmed report on these nodes alone. It reads their VMs, and each list once.
 
         `whole_region` also reads the config of every other VM in their regions.
         """
@@ -207,7 +207,7 @@ class Reader:
         cluster = self._consistent()
         report = fleet.report(cluster)
         if any(vm.node in nodes and vm.vmid is None for vm in report.blind):
-            # Known by its uuid alone, and not under its own name.
+            # The node gives only a uuid, and no VM has its name, so any VM may be it.
             fleet.read([Visit(vm, [CONFIG]) for vm in report.snapshot.vms.keys() - asked])
             report = fleet.report(cluster)
         late = {vm for vm, node in fleet.nodes.items() if node in nodes} - asked

@@ -32,7 +32,7 @@ class Rights:
         self._in_pools = {p for path in grants if path.startswith("/pool") for p in grants[path]}
 
     def worth_trying(self, privileges: Set[str], vmid: int) -> bool:
-        """It errs towards yes, since the call itself has the last word."""
+        """True when in doubt: a needless call only gets a 403."""
         if self._grants is None or not privileges:
             return True
         granted = (self._grants.get(path, ()) for path in (f"/vms/{vmid}", "/vms", "/"))

@@ -14,7 +14,7 @@ class Rota:
         self._asked_at: float | None = None
 
     def due(self, members: Set[VmId], now: float) -> set[VmId]:
-        """Those whose turn has come. Newcomers join at the back. It may be asked ahead of time."""
+        """The VMs that are due. New VMs join the end of the queue. `now` may be in the future."""
         staying = [vm for vm in self._queue if vm in members]
         self._queue = deque(staying + sorted(members - set(staying)))
         since = now if self._asked_at is None else self._asked_at

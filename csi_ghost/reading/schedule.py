@@ -15,7 +15,7 @@ class Schedule:
     def __init__(self, memory: Memory) -> None:
         self._memory = memory
         self._rotas = {signal: Rota(signal.period) for signal in SIGNALS if signal.period}
-        # Each VM whose turn came, with its last try by then. It is owed until there is a later one.
+        # VMs that are due and have not been read since, each with the uptime of its last read.
         self._owed: dict[Signal, dict[VmId, float]] = defaultdict(dict)
 
     def due(
@@ -39,7 +39,7 @@ class Schedule:
         return [Visit(vm, wanted, vm in suspects) for vm, wanted in due.items()]
 
     def turns(self, nodes: Set[VmId], by: float) -> list[Visit]:
-        """Those whose turn comes by that uptime. They stay owed until they have been read."""
+        """The VMs that become due by that uptime. They stay due until they have been read."""
         listed = self._memory.states.keys()
         due: dict[VmId, list[Signal]] = defaultdict(list)
         for signal in self._rotas:
@@ -66,7 +66,7 @@ class Schedule:
         if signal.period == 0:
             return set(members)
         memory = self._memory
-        # What is not known does not wait for its turn.
+        # A VM that was never read, or whose last read failed, is due at once.
         unknown = {
             vm
             for vm in members

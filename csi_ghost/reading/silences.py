@@ -1,7 +1,7 @@
-"""Keeps what has gone silent from holding up the rest.
+"""Keeps a host or VM that does not answer from delaying the reads of the others.
 
-A dead host can hold a call for many seconds, and there are only three calls to go round. So what
-failed slowly is reported as unknown at once, and probed in the background until it answers.
+A dead host can hold a call for many seconds, and only three calls run at once. So a read that
+failed slowly is reported as unknown at once, and retried in the background until it succeeds.
 """
 
 import random
@@ -14,7 +14,7 @@ from typing import TypeAlias, TypeVar
 from csi_ghost.errors import Unknown, or_unknown
 
 T = TypeVar("T")
-# A kind of read on one host. Configs and statuses come from different daemons, which hang apart.
+# A kind of read on one host. Configs and statuses come from two daemons, and one can hang alone.
 Lane: TypeAlias = tuple[str, str]
 
 # One silent VM may be that VM's own trouble. A second one means the host.

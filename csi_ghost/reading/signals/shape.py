@@ -1,4 +1,4 @@
-"""What every signal has."""
+"""The definition of a signal."""
 
 from collections.abc import Callable, Set
 from dataclasses import dataclass
