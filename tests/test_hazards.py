@@ -4,10 +4,11 @@ import pytest
 
 from csi_ghost.hazards.holders import attach_hazards
 from csi_ghost.hazards.hotplug import plug_hazards, unplug_hazards
+from csi_ghost.hazards.reattaching import reattach_hazards
 from csi_ghost.hazards.room import room
-from csi_ghost.hazards.stale import snapshot_hazards, start_hazards
+from csi_ghost.hazards.stale import migration_hazards, snapshot_hazards, start_hazards
 from csi_ghost.hazards.storm import storm_hazard
-from csi_ghost.hazards.undoing import boot_hazards, revert_hazards
+from csi_ghost.hazards.undoing import boot_hazards, replug_hazards, revert_hazards
 from csi_ghost.hazards.use import use_hazards
 from csi_ghost.proxmox.vms import VmId
 from csi_ghost.volumes import PLACEHOLDER, SLOTS, VolumeId
@@ -228,3 +229,31 @@ def test_a_boot_order_that_names_an_absent_device_cannot_be_restored(lab, world)
     del world.vm(201).config["ide2"]
     [hazard] = boot_hazards(worker(lab.scan()).config, SLOTS["scsi3"])
     assert (hazard.reason, hazard.name) == ("boot_order", "ide2")
+
+
+def test_a_disk_may_go_back_only_into_an_empty_slot_while_nothing_else_has_it(lab, world):
+    volume = shared(world)
+
+    def to_replug(slot):
+        report = lab.observer().look({WORKER}, whole_region=True)
+        hazards = replug_hazards(worker(report), SLOTS[slot], VolumeId.parse(volume.volid), report)
+        return signs(hazards)
+
+    assert to_replug("scsi3") == []
+    assert to_replug("scsi2") == ["SLOT_TAKEN", "SLOT_NAMED", "IN_QEMU"]
+    world.attach("worker-2", volume)
+    assert to_replug("scsi3") == ["OTHER_NODE", "OTHER_VM"]
+
+
+def test_a_volume_is_not_attached_again_into_a_leak_which_also_spoils_a_migration(lab, world):
+    lab.grant()
+    volume = VolumeId.parse(world.strand_pod("worker-1", "absent").volid)
+
+    def ask():
+        report = lab.observer().look({WORKER}, whole_region=True)
+        vm = worker(report)
+        return signs(reattach_hazards(vm, volume, report, is_removing=True) + migration_hazards(vm))
+
+    assert ask() == []
+    world.fail_unplug("worker-1", "poisoned", slot="scsi3", entry=False)
+    assert ask() == ["DAMAGED_SLOT", "LEFTOVER_CONTROLLER"]
