@@ -4,7 +4,6 @@ A refused call, a service's readiness and `ghostctl doctor` all use these same w
 """
 
 import re
-import shlex
 from collections.abc import Sequence
 
 from msgspec import Struct
@@ -25,31 +24,11 @@ _READS = (AUDIT, MONITOR, AGENT, STORAGE_AUDIT)
 _WRITES = (DETACH, CDROM)
 
 _PATHS_NAMED = 5
-SEE_DOCTOR = "; `ghostctl doctor`, run with this login, prints the lines"
-_OUR_TOKEN = re.compile(r"(?P<user>(?:csi-)?ghost@[\w.-]+)!(?P<name>[\w.-]+)")
-# If the user exists, its rights are somebody's choice, so the chain stops at its first line.
-OWN_TOKENS = (
-    f"pveum role add GhostRead --privs {AUDIT} || true",
-    f"pveum role add GhostDetach --privs {AUDIT},{DETACH} || true",
-    f"pveum role add GhostStorage --privs {STORAGE_AUDIT} || true",
-    "pveum user add ghost@pve &&",
-    "pveum acl modify /vms --users ghost@pve --roles GhostDetach &&",
-    "pveum acl modify /storage --users ghost@pve --roles GhostStorage &&",
-    "pveum user token add ghost@pve exporter --privsep 1 &&",
-    "pveum user token add ghost@pve remediator --privsep 1 &&",
-    "pveum acl modify /vms --tokens 'ghost@pve!exporter' --roles GhostRead &&",
-    "pveum acl modify /vms --tokens 'ghost@pve!remediator' --roles GhostDetach &&",
-    "pveum acl modify /storage --tokens 'ghost@pve!remediator' --roles GhostStorage",
+# The names that deploy/proxmox-setup.sh gives.
+_OUR_TOKEN = re.compile(
+    r"(?P<user>(?:csi-)?ghost(?:-[a-z0-9-]+)?@pve)!(?P<service>exporter|remediator)(?:-\d+)?"
 )
-# An ACL entry replaces all that its holder inherits on that path, and a token cannot see what its
-# user inherits. So this shell function asks on the host, and grants those privileges again.
-_GRANT = (
-    'grant() { held=$(pveum user permissions "$4" --path "$2" --output-format json) || return; '
-    r"case $held in *\"$1\"*) return; esac; roles=; "
-    r"""for p in $1 $(echo "$held" | grep -oP '"\K[A-Z][\w.]+'); """
-    'do pveum role add "Ghost.$p" --privs "$p" 2>/dev/null || true; roles=$roles,Ghost.$p; done; '
-    'pveum acl modify "$2" "$3" "$4" --roles "${roles#,}"; }'
-)
+OWN_TOKENS = "make csi-ghost tokens of its own with deploy/proxmox-setup.sh (docs/install.md)"
 
 
 class Resource(Struct, frozen=True):
@@ -131,27 +110,21 @@ def is_our_token(identity: str) -> bool:
     return bool(_OUR_TOKEN.fullmatch(identity))
 
 
-def remedy(privilege: str, identity: str, *paths: str) -> tuple[str, tuple[str, ...]]:
-    """What to do about a privilege that is missing on these paths: the words, and the lines.
-
-    The lines are for a shell on a Proxmox host. They take no right from anyone.
-    """
+def remedy(privilege: str, identity: str) -> tuple[str, tuple[str, ...]]:
+    """What to do about a missing privilege: the words, and any line for a Proxmox host."""
     ours = _OUR_TOKEN.fullmatch(identity)
     if privilege not in (*_READS, *_WRITES):
         return "do not grant it: it allows more than csi-ghost should have", ()
     if ours is None:
-        words = (
-            f"leave the rights of {identity} alone, since others may rely on them. Make csi-ghost "
-            "tokens of its own, unless ghost@pve has them already, and use those"
-        )
-        return words, OWN_TOKENS
-    if privilege in _WRITES and "exporter" in ours["name"]:
-        return "use the remediator's token: the exporter's is meant to change nothing", ()
-    # A token has only the rights that its user has too.
-    holders = (("--users", ours["user"]), ("--tokens", identity))
-    lines = [shlex.join(["grant", privilege, path, *who]) for path in paths for who in holders]
-    words = "grant it to the token and its user, keeping what they inherit there"
-    return words, (_GRANT, *lines) if lines else ()
+        return f"leave the rights of {identity} alone, as others may rely on them; {OWN_TOKENS}", ()
+    if privilege not in (AUDIT, MONITOR) and ours["service"] == "exporter":
+        return "use the remediator's token: the exporter's is meant only to look at VMs", ()
+    words = (
+        "run deploy/proxmox-setup.sh, which keeps the tokens. If they are narrowed to a pool, it "
+        "must have every node's VM, and --controller-vmid must be the id that owns the volumes"
+    )
+    user = "" if ours["user"] == "ghost@pve" else f" --user {ours['user']}"
+    return words, (f"bash proxmox-setup.sh --rights-only{user}",)
 
 
 def name_paths(paths: Sequence[str]) -> str:
@@ -162,9 +135,8 @@ def name_paths(paths: Sequence[str]) -> str:
 def privilege_refusal(privilege: str, identity: str, *paths: str) -> ApiError:
     where = f" on {name_paths(paths)}" if paths else ""
     problem = f"missing Proxmox privilege: {privilege} for {identity}{where}"
-    words, lines = remedy(privilege, identity, *paths)
-    has_lines = remedy(privilege, identity, "/")[1]
-    return ApiError(problem, 403, fix=words + SEE_DOCTOR if has_lines else words, commands=lines)
+    words, lines = remedy(privilege, identity)
+    return ApiError(problem, 403, fix=words, commands=lines)
 
 
 def missing_privilege(privilege: str, identity: str) -> str:

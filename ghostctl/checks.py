@@ -21,7 +21,7 @@ from csi_ghost.hazards.undoing import boot_hazards
 from csi_ghost.kube.clock import TOLERATED_SKEW
 from csi_ghost.kube.reader import KubeReader
 from csi_ghost.ledger.format import read_ledger
-from csi_ghost.permissions import AUDIT, READ_RIGHTS, SEE_DOCTOR, remediator_rights
+from csi_ghost.permissions import AUDIT, READ_RIGHTS, remediator_rights
 from csi_ghost.serving.tls import server_context
 from csi_ghost.settings import Settings
 from csi_ghost.settings.model import Secret
@@ -53,8 +53,7 @@ class Check(Struct, frozen=True):
     @classmethod
     def of(cls, level: Level, failure: Unknown | SettingsError, about: str = "") -> Self:
         commands = failure.commands if isinstance(failure, Unknown) else ()
-        fix = failure.fix.removesuffix(SEE_DOCTOR)
-        return cls(level, f"{about}{failure.problem}", fix, commands)
+        return cls(level, f"{about}{failure.problem}", failure.fix, commands)
 
 
 def check_settings(settings: Settings, for_remediator: Level | None) -> Iterator[Check]:

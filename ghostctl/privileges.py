@@ -28,12 +28,9 @@ _DESTRUCTIVE = frozenset({"Datastore.Allocate", "Datastore.AllocateSpace", "VM.A
 
 
 class _Optional(Struct, frozen=True):
-    """It is offered on all of /vms only to a token that has `goes_with` there."""
-
     name: str
     adds: str
     why_not_before_9: str
-    goes_with: str = AUDIT
     serves_exporter: bool = False
 
 
@@ -54,7 +51,6 @@ _OPTIONAL = (
         CDROM,
         "the placeholder with which `quarantine` blocks a poisoned slot",
         "the placeholder needs the monitor",
-        goes_with=DETACH,
     ),
 )
 
@@ -101,7 +97,7 @@ class TokenChecks:
             if is_our_token(identity):
                 yield Check(Level.WARN, text, "remove the roles that give it those")
             else:
-                yield Check(Level.WARN, text, "make csi-ghost tokens of its own", OWN_TOKENS)
+                yield Check(Level.WARN, text, OWN_TOKENS)
         if AUDIT not in held:
             yield self._refusal(Level.FAIL, "no VM is visible", AUDIT, ["/vms"])
         elif failure := self._report.snapshot.regions[self._region]:
@@ -164,12 +160,8 @@ class TokenChecks:
                 yield Check(Level.OK, f"{right.name} adds {right.adds}")
 
     def _offer(self, right: _Optional, lacking: list[str]) -> Check:
-        where = ""
-        if lacking != self._vms:
-            where = f", missing on {name_paths(lacking)},"
-        elif self._lacking(right.goes_with, ["/vms"]) == [] and self._lacking(right.name, ["/vms"]):
-            lacking = ["/vms"]  # The token is not narrowed, so later nodes get the right too.
-        words, lines = remedy(right.name, self._proxmox.identity, *lacking)
+        where = "" if lacking == self._vms else f", missing on {name_paths(lacking)},"
+        words, lines = remedy(right.name, self._proxmox.identity)
         return Check(Level.NOTE, f"{right.name}{where} would add {right.adds}", words, lines)
 
     def _lacking(self, privilege: str, paths: Iterable[str]) -> list[str] | Unknown:

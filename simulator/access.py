@@ -56,6 +56,8 @@ class Account:
     roles: dict[str, Rights] = field(default_factory=dict)
     user: "Account | None" = None  # a token with none has a user who may do all that it may
     is_separated: bool = True  # otherwise a token has its user's rights, whatever its entries
+    comment: str = ""
+    expire: int = 0  # in Unix time; 0 is never
 
     @property
     def authorization(self) -> str:

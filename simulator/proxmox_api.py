@@ -107,7 +107,8 @@ def _unauthenticated(reason: str) -> ProxmoxError:
 def _authenticate(region: Region, request: Request) -> Account:
     if header := request.headers.get("authorization"):
         for account in region.accounts.values():
-            if "!" in account.id and account.authorization == header:
+            is_expired = 0 < account.expire < region.clock()
+            if "!" in account.id and account.authorization == header and not is_expired:
                 return account
         old = region.old_errors
         raise _unauthenticated("invalid token value!" if old else "Authentication failed!")

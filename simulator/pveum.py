@@ -16,7 +16,7 @@ Options = dict[str, str]
 
 _ALIASES = {"aclmod": "acl modify", "roleadd": "role add", "useradd": "user add"}
 _OPTIONS = (
-    *("append", "comment", "output-format", "privs", "privsep", "propagate"),
+    *("append", "comment", "expire", "output-format", "privs", "privsep", "propagate"),
     *("roles", "storage", "tokens", "users", "vms"),
 )
 
@@ -31,6 +31,38 @@ def run(region: "Region", script: str) -> None:
         for *attempts, last in _statements(line):
             if not any(_succeeds(region, words) for words in attempts):
                 _carry_out(region, last)
+
+
+def answer(region: "Region", words: list[str]) -> object:
+    """Runs one command, and returns what `--output-format json` would print."""
+    accounts = region.accounts.values()
+    match _parse(words)[0]:
+        case ["pveum", "role", "list"]:
+            roles = region.directory.roles.items()
+            return [{"roleid": role, "privs": ",".join(sorted(privs))} for role, privs in roles]
+        case ["pveum", "pool", "list"]:
+            return [{"poolid": pool} for pool in region.directory.pools]
+        case ["pveum", "acl", "list"]:
+            return [
+                {"ugid": account.id, "path": path, "roleid": role, "propagate": int(propagates)}
+                for account in accounts
+                for path, entry in account.roles.items()
+                for role, propagates in entry.items()
+            ]
+        case ["pveum", "user", "list"]:
+            users = (account for account in accounts if "!" not in account.id)
+            return [{"userid": user.id, "enable": 1, "comment": user.comment} for user in users]
+        case ["pveum", "user", "token", "list", user]:
+            return [
+                {"tokenid": a.id.partition("!")[2], "privsep": +a.is_separated, "expire": a.expire}
+                for a in accounts
+                if a.id.startswith(f"{user}!")
+            ]
+        case ["pveum", "user", "token", "add", user, name]:
+            _carry_out(region, words)
+            return {"full-tokenid": f"{user}!{name}", "value": region.rotate(f"{user}!{name}")}
+    _carry_out(region, words)
+    return None
 
 
 def _statements(line: str) -> Iterator[list[list[str]]]:
@@ -92,7 +124,12 @@ def _carry_out(region: "Region", words: list[str]) -> None:
         case ["pveum", "user", "add", name]:
             if region.user(name):
                 raise PveumError(f"create user failed: user '{name}' already exists")
-            region.add_account(name, ()).grants.clear()
+            added = region.add_account(name, ())
+            added.grants, added.comment = {}, options.get("comment", "")
+        case ["pveum", "user", "modify", name]:
+            _account(region, name).comment = options["comment"]
+        case ["pveum", "user", "token", "modify", user, name]:
+            _account(region, f"{user}!{name}").expire = int(options["expire"])
         case ["pveum", "user", "delete", name]:
             _account(region, name)
             for known in [known for known in region.accounts if known.partition("!")[0] == name]:
@@ -133,6 +170,8 @@ def _change_role(region: "Region", verb: str, role: str, options: Options) -> No
             for entry in account.roles.values():
                 entry.pop(role, None)
         return
+    if unknown := set(_listed(options, "privs")) - roles["Administrator"]:
+        raise PveumError(f"invalid privilege '{min(unknown)}'")
     kept = roles.get(role, set()) if is_true(options.get("append")) else set()
     roles[role] = kept | set(_listed(options, "privs"))
 

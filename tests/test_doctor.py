@@ -42,7 +42,7 @@ def test_it_passes_a_sound_cluster_and_writes_nothing(lab, ghostctl):
 @pytest.mark.parametrize(
     ("damage", "status", "words"),
     [
-        (lambda w: grants(w).clear(), 1, "grant VM.Audit /vms --tokens 'ghost@pve!remediator'"),
+        (lambda w: grants(w).clear(), 1, "bash proxmox-setup.sh --rights-only"),
         (lambda w: grants(w).update({"/vms/202": set()}), 1, "worker-2: The node has no verified"),
         (lambda w: grants(w).update({"/vms/202": {"VM.Audit"}}), 1, "!remediator on /vms/202"),
         (lambda w: grants(w).update({"/": set(ADMINISTRATOR)}), 0, "could destroy volumes"),
@@ -100,12 +100,10 @@ def test_a_node_kept_free_of_the_driver_is_only_a_warning(lab, doctor):
 def test_it_offers_each_optional_privilege_until_it_is_granted(lab, doctor):
     lab.load("healthy")
     for right in ("monitor", "agent", "placeholder"):
-        privilege, path = RIGHTS[right]
+        privilege, _ = RIGHTS[right]
         status, notes = doctor("note")
         assert status == 0
-        assert (
-            f"grant {privilege} {path} " in about(notes, f"{privilege} would add")["commands"][-1]
-        )
+        assert "proxmox-setup.sh" in about(notes, f"{privilege} would add")["commands"][-1]
         lab.grant(right)
     assert doctor("note") == (0, [])
 
@@ -135,7 +133,7 @@ def test_it_requires_the_rights_of_the_listed_actions_alone(lab, doctor):
     assert doctor("fail") == (0, [])
     status, failures = doctor("fail", remediator={"actions": list(ACTIONS)})
     assert (status, about(failures, "patch csinodes")["text"].startswith("limit: ")) == (1, True)
-    assert len(about(failures, "VM.Config.CDROM")["commands"]) == 1 + 2 * 3
+    assert len(about(failures, "VM.Config.CDROM")["commands"]) == 1
     fix = about(failures, "patch csinodes")["fix"]
     assert fix.startswith("use an admin's kubeconfig, or list the action `limit`")
     world.kubernetes.denied.clear()

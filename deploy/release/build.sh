@@ -66,5 +66,6 @@ build_sbom
 build_chart
 build_manifests
 build_monitoring
+cp deploy/proxmox-setup.sh "$DIST"
 (cd "$DIST" && sha256sum -- *) >"$work/SHA256SUMS"
 mv "$work/SHA256SUMS" "$DIST"

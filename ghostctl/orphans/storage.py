@@ -97,10 +97,8 @@ class Storages:
         return Guests({row.vmid for row in rows}, sees_controller)
 
     def _lacks(self, privilege: str, *paths: str) -> str:
-        words, lines = remedy(DETACH, self._proxmox.identity, *paths)
         # Listing volumes takes that write right too. If it may not be granted, no grant helps.
-        if lines:
-            words, lines = remedy(privilege, self._proxmox.identity, *paths)
+        words, lines = remedy(DETACH, self._proxmox.identity)
         self.remedies[words] += [line for line in lines if line not in self.remedies[words]]
         return f"{self._proxmox.identity} lacks {privilege} on {name_paths(paths)}"
 

@@ -58,6 +58,7 @@ def demo(commands, path):
 def test_workflows_and_scripts_pass_their_linters():
     assert run(["actionlint", *WORKFLOWS], cwd=ROOT).stdout == ""
     scripts = [*SCRIPTS.iterdir(), ROOT / ".ci/run", ROOT / "tests/e2e/install.sh"]
+    scripts.append(ROOT / "deploy/proxmox-setup.sh")
     assert run(["shellcheck", "--source-path=SCRIPTDIR", *scripts]).stdout == ""
 
 
@@ -97,6 +98,7 @@ def test_a_release_has_every_artifact_but_the_image_each_with_its_checksum(dist)
         "dashboard-node.json",
         "dashboard-occupancy.json",
         "dashboard-remediation.json",
+        "proxmox-setup.sh",
     }
 
 

@@ -62,7 +62,7 @@ def test_released_pvs_are_told_even_where_storage_is_unknown(lab, operator, volu
     lab.revoke("revert")
     answer = operator.ask("orphans")
     assert (answer["complete"], found(answer)) == (False, {"released": volumes["released"]})
-    assert "Datastore.Audit" in answer["commands"][-1]
+    assert "proxmox-setup.sh" in answer["commands"][-1]
 
 
 def test_a_storage_that_lists_nothing_or_fails_loses_no_volume(lab, operator):
