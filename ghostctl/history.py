@@ -40,11 +40,15 @@ def run(
     acts = [act for act in acts if since is None or now - act.started_at <= since]
     if as_json:
         terminal.json(
-            {"complete": True, "unread": [], "attempts": list(map(attempt_as_json, acts))}
+            {
+                "complete": True,
+                "unread": [],
+                "attempts": [attempt_as_json(act, ledger.can_undo(act, now)) for act in acts],
+            }
         )
     else:
         for act in acts:
-            show_attempt(terminal, act, settings)
+            show_attempt(terminal, act, settings, ledger.can_undo(act, now))
         rehearsed = sum(act.outcome is Outcome.DRY_RUN for act in acts)
         tally = f"{counted(len(acts) - rehearsed, 'attempt')}, and {rehearsed} in a dry run."
         terminal.heading(tally if acts else "Nothing is on record.")

@@ -215,8 +215,8 @@ def reconcile(
 ) -> None:
     """Confirm findings and, with --apply, repair them.
 
-    Exit status: 0, or 1 if an attempt failed or its outcome is unknown, 2 usage or settings,
-    3 something could not be read.
+    Exit status: 0, or 1 if an attempt failed, its outcome is unknown or a right is missing, 2 usage
+    or settings, 3 something could not be read.
     """
     from ghostctl.reconcile import run
 

@@ -2,8 +2,6 @@
 
 import dataclasses
 import os
-import signal
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -12,30 +10,28 @@ from rich.progress import BarColumn, Progress, TextColumn
 
 from csi_ghost.clock import SystemClock
 from csi_ghost.diagnosis.findings import Kind
-from csi_ghost.diagnosis.report import NodeVm, Report
+from csi_ghost.diagnosis.report import Report
 from csi_ghost.durations import format_duration
 from csi_ghost.errors import SettingsError, Unknown, or_unknown
+from csi_ghost.hazards.undoing import revert_hazards
 from csi_ghost.kube.lists import read_fences
 from csi_ghost.kube.objects import Cluster
-from csi_ghost.ledger.entries import DETACH
-from csi_ghost.ledger.ledger import Ledger
-from csi_ghost.ledger.mode import Mode, mode_of
+from csi_ghost.ledger.entries import DETACH, Exposure
 from csi_ghost.ledger.scope import Scope
 from csi_ghost.proxmox.vms import VmId
 from csi_ghost.settings import Settings
 from csi_ghost.settings.environment import variable
 from csi_ghost.text import counted
 from ghostctl.exits import Exit
+from ghostctl.interrupts import interruption
 from ghostctl.lookup import read_ledger_or_warn, unknown_node, unknown_volume
 from ghostctl.push import push_results
-from ghostctl.results import Run, run_json, show_run, summarise
+from ghostctl.results import Revert, Run, run_json, show_run, summarise
 from ghostctl.terminal import Terminal, warn
 from remediator.case import Policy
 from remediator.engine import Engine
 from remediator.observer import Observer
 from remediator.reconcile import reconcile
-
-_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def run(
@@ -58,7 +54,7 @@ def run(
     with Observer(settings, clock) as observer:
         engine = Engine(observer, Policy(rules, ignore_storm, read_only=not is_live), clock)
         or_unknown(read_ledger_or_warn, observer.kube)  # The engine reports an unreadable one.
-        with _progress() as on_wait, _interruption() as stop:
+        with _progress() as on_wait, interruption() as stop:
             # What QEMU holds shows which VMs to look at, and what else there is to report.
             engine.lookout.survey.begin()
             before = observer.examine([node]) if node else observer.refresh()
@@ -67,11 +63,9 @@ def run(
         ledger = or_unknown(engine.store.read)
         before = _without_lifted_fences(before, observer)
         run = summarise(results, before, ledger, scope, settings, engine.clock.now(), is_live)
-        fixes = {e.disk.vm: _as_it_is_now(observer, e.disk.vm) for e in run.exposed}
+        fixes = _reverts(observer, run.exposed)
 
     _check_names(run, before)
-    if isinstance(ledger, Ledger) and "limit" in actions:
-        _check_limit_stays(mode_of(ledger, engine.clock.now()))
     if as_json:
         Terminal().json(run_json(run, fixes))
     else:
@@ -95,10 +89,26 @@ def _is_live(apply: bool) -> bool:
     return apply or asks_for_dry_run is False
 
 
-def _as_it_is_now(observer: Observer, wanted: VmId) -> NodeVm | None:
-    """For a digest that Proxmox will take."""
-    report = observer.look({wanted}, consistent=False)
-    return next((vm for vm in report.vms if vm.vm.id == wanted), None)
+def _reverts(observer: Observer, exposed: Sequence[Exposure]) -> dict[VmId, Revert]:
+    """From a fresh read, for a digest that Proxmox will take."""
+    vms = {exposure.disk.vm for exposure in exposed}
+    if not vms:
+        return {}
+    report = observer.look(vms, whole_region=True)
+    settled = {(e.disk.vm, e.disk.slot) for e in exposed if not e.lands_by}
+    return {
+        vm.vm.id: Revert(
+            vm,
+            [
+                str(slot)
+                for slot, entry in vm.config.entries.items()
+                if (vm.vm.id, str(slot)) in settled and entry.pending_delete
+                if not revert_hazards(vm, entry, report)
+            ],
+        )
+        for vm in report.vms
+        if vm.vm.id in vms
+    }
 
 
 def _without_lifted_fences(report: Report, observer: Observer) -> Report:
@@ -108,15 +118,6 @@ def _without_lifted_fences(report: Report, observer: Observer) -> Report:
     standing = {(fence.node, fence.volume) for fence in fences}
     kept = [f for f in report.findings if f not in stale or (f.node, f.volume) in standing]
     return replace(report, findings=kept)
-
-
-def _check_limit_stays(mode: Mode) -> None:
-    service = None if mode.state == "absent" else mode.presence
-    if service and (service.dry_run or "limit" not in service.actions):
-        warn(
-            "the running remediator does not carry out `limit`, so it will restore every count "
-            "within a minute or so. List the action there, or cordon the node instead"
-        )
 
 
 def _check_node(report: Report, node: str | None) -> None:
@@ -133,23 +134,6 @@ def _check_names(run: Run, report: Report) -> None:
         warn(unknown_volume(volume))
     for lost in () if node else report.lost_nodes:
         warn(f"{lost.node} was not looked at. {lost.detail}")
-
-
-@contextmanager
-def _interruption() -> Iterator[threading.Event]:
-    """The first signal lets a step under way finish and lift its fence. A second one kills."""
-    stop = threading.Event()
-
-    def request_stop(signum: int, _frame: object) -> None:
-        stop.set()
-        signal.signal(signum, signal.SIG_DFL)
-
-    before = {s: signal.signal(s, request_stop) for s in _SIGNALS}
-    try:
-        yield stop
-    finally:
-        for signum, handler in before.items():
-            signal.signal(signum, handler)
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from csi_ghost.clock import rfc3339
 from csi_ghost.durations import format_duration
 from csi_ghost.errors import Unknown, or_unknown
 from csi_ghost.kube.reader import KubeReader
-from csi_ghost.ledger.entries import DETACH, Attempt, Disk, Outcome, Pause
+from csi_ghost.ledger.entries import Attempt, Disk, Outcome, Pause
 from csi_ghost.ledger.format import read_ledger
 from csi_ghost.ledger.ledger import Ledger
 from csi_ghost.settings import Settings
@@ -46,7 +46,7 @@ def place(disk: Disk) -> str:
     return ", ".join(part for part in (disk.k8s_node, str(disk.vm), disk.slot) if part)
 
 
-def show_attempt(terminal: Terminal, act: Attempt, settings: Settings) -> None:
+def show_attempt(terminal: Terminal, act: Attempt, settings: Settings, can_undo: bool) -> None:
     disk = act.disk
     outcome = act.outcome or "under way"
     style = _STYLES.get(act.outcome, "yellow") if act.outcome else "yellow"
@@ -60,11 +60,11 @@ def show_attempt(terminal: Terminal, act: Attempt, settings: Settings) -> None:
         terminal.paragraph(act.why, 9, "dim", label="    why:")
     ending = act.detail or ("" if act.outcome else f"no outcome yet, at step {act.step or 'one'}")
     terminal.paragraph(f"{ending} (by {act.by})".strip(), 4, "dim")
-    if _can_be_undone(act):
+    if can_undo:
         terminal.line("    ", ("undo: ", "cyan"), _undo(act, settings.flags))
 
 
-def attempt_as_json(act: Attempt) -> dict[str, object]:
+def attempt_as_json(act: Attempt, can_undo: bool) -> dict[str, object]:
     disk = act.disk
     return {
         "id": act.id,
@@ -76,12 +76,8 @@ def attempt_as_json(act: Attempt) -> dict[str, object]:
         "why": act.why,
         "detail": act.detail,
         "disk": msgspec.to_builtins(disk),
-        "undo": _undo(act, ()) if _can_be_undone(act) else None,
+        "undo": _undo(act, ()) if can_undo else None,
     }
-
-
-def _can_be_undone(act: Attempt) -> bool:
-    return act.action == DETACH and act.outcome not in (Outcome.REJECTED, Outcome.DRY_RUN)
 
 
 def _undo(act: Attempt, flags: Sequence[str]) -> str:

@@ -12,6 +12,7 @@ from csi_ghost.advice import Context
 from csi_ghost.diagnosis.findings import Finding, Kind
 from csi_ghost.diagnosis.report import NodeVm, Report
 from csi_ghost.errors import Unknown
+from csi_ghost.hazards.reasons import Reason
 from csi_ghost.ledger.entries import DETACH, Attempt, Disk, Exposure, Outcome
 from csi_ghost.ledger.ledger import Ledger
 from csi_ghost.ledger.scope import Scope
@@ -49,6 +50,13 @@ class Row(Struct, frozen=True):
         return self.result.detail
 
 
+class Revert(Struct, frozen=True):
+    """The exposed slots of a VM that may be made plain again."""
+
+    vm: NodeVm
+    slots: Sequence[str]
+
+
 class Run(Struct, frozen=True):
     """`left` are the findings that none of its actions answers."""
 
@@ -64,7 +72,8 @@ class Run(Struct, frozen=True):
     @property
     def went_wrong(self) -> bool:
         attempts = (row.result for row in self.rows if not isinstance(row.result, Hold))
-        return any(act.outcome in (None, Outcome.FAILED, Outcome.UNKNOWN) for act in attempts)
+        is_barred = self.is_live and any(row.word == Reason.NOT_PERMITTED for row in self.rows)
+        return is_barred or any(one.outcome is None or one.went_wrong for one in attempts)
 
 
 def summarise(
@@ -94,7 +103,7 @@ def summarise(
     return Run(list(results), scope, is_live, rows, left, exposed, unread, Context.of(settings))
 
 
-def show_run(terminal: Terminal, run: Run, vms: Mapping[VmId, NodeVm | None]) -> None:
+def show_run(terminal: Terminal, run: Run, vms: Mapping[VmId, Revert]) -> None:
     is_detach = run.actions == [DETACH]
     for (node, vm), rows in groupby(run.rows, lambda row: (row.disk.k8s_node, row.disk.vm)):
         terminal.line((node, "bold"), (f"  {vm}", "dim"))
@@ -112,11 +121,11 @@ def show_run(terminal: Terminal, run: Run, vms: Mapping[VmId, NodeVm | None]) ->
     for vm in dict.fromkeys(exposure.disk.vm for exposure in run.exposed):
         exposures = [exposure for exposure in run.exposed if exposure.disk.vm == vm]
         slots, node = ", ".join(e.disk.slot for e in exposures), exposures[0].disk.k8s_node
-        terminal.heading(f"Hidden from the driver on {node}: {slots}", "bold red")
-        host = found.vm.host if (found := vms[vm]) else "the VM's host"
-        terminal.paragraph(
-            f"The next pod there could mount the old disk. Run this now; `qm` as root on {host}:", 2
-        )
+        terminal.heading(f"Exposed on {node}: {slots}", "bold red")
+        host = found.vm.vm.host if (found := vms.get(vm)) else "the VM's host"
+        for exposure in exposures:
+            terminal.paragraph(f"{exposure.disk.slot}: {exposure.danger}.", 2)
+        terminal.paragraph(f"Run this now; `qm` as root on {host}:", 2)
         for command in _commands(run, exposures[0].disk, found):
             terminal.line("    ", (command, "cyan"))
     if run.left:
@@ -126,7 +135,7 @@ def show_run(terminal: Terminal, run: Run, vms: Mapping[VmId, NodeVm | None]) ->
     _show_verdict(terminal, run, "ghost" if is_detach else "finding")
 
 
-def run_json(run: Run, vms: Mapping[VmId, NodeVm | None]) -> dict[str, object]:
+def run_json(run: Run, vms: Mapping[VmId, Revert]) -> dict[str, object]:
     return {
         "complete": not run.unread,
         "unread": run.unread,
@@ -145,7 +154,7 @@ def run_json(run: Run, vms: Mapping[VmId, NodeVm | None]) -> dict[str, object]:
             for row in run.rows
         ],
         "exposed": [
-            _disk_json(e.disk) | {"commands": _commands(run, e.disk, vms[e.disk.vm])}
+            _disk_json(e.disk) | {"commands": _commands(run, e.disk, vms.get(e.disk.vm))}
             for e in run.exposed
         ],
         "left": [{"kind": f.kind, "place": f.place, "detail": f.detail} for f in run.left],
@@ -158,24 +167,18 @@ def _outlasts(finding: Finding) -> bool:
 
 
 def _undo(run: Run, row: Row) -> str | None:
-    attempt = row.result
-    if (
-        not isinstance(attempt, Hold)
-        and attempt.action == DETACH
-        and attempt.outcome in (Outcome.DETACHED, Outcome.UNKNOWN)
-    ):
-        return run.context.ghostctl("undo", attempt.id, "--apply")
+    if isinstance(row.result, Attempt) and row.result.outcome is Outcome.DETACHED:
+        return run.context.ghostctl("undo", row.result.id, "--apply")
     return None
 
 
-def _commands(run: Run, disk: Disk, vm: NodeVm | None) -> list[str]:
+def _commands(run: Run, disk: Disk, fix: Revert | None) -> list[str]:
     """One revert for the whole VM, since the first would spoil the digest of a second."""
     commands = [run.context.kubectl("cordon", disk.k8s_node)]
-    pending = {str(e.slot) for e in vm.config.entries.values() if e.pending_delete} if vm else ()
     here = [exposure for exposure in run.exposed if exposure.disk.vm == disk.vm]
-    slots = [e.disk.slot for e in here if e.disk.slot in pending and not e.lands_by]
-    if vm and slots:
-        revert = ["--revert", ",".join(slots), "--digest", vm.config.digest]
+    slots = fix.slots if fix else ()
+    if fix and slots:
+        revert = ["--revert", ",".join(slots), "--digest", fix.vm.config.digest]
         commands.append(shlex.join(["qm", "set", str(disk.vmid), *revert]))
     if len(slots) < len(here):
         commands.append(run.context.ghostctl("explain", disk.k8s_node))

@@ -60,7 +60,7 @@ def run(settings: Settings, *, as_json: bool) -> Exit:
         _section(terminal, "Fences", (_fence(fence, now) for fence in fences))
         _show_limits(terminal, limits)
         if isinstance(ledger, Ledger):
-            _show_attempts(terminal, ledger, settings)
+            _show_attempts(terminal, ledger, settings, now)
         # Last, since it alone may have to wait for Proxmox.
         _show_placeholders(terminal, read_placeholders(settings, ledger))
     return Exit.UNREADABLE if isinstance(ledger, Unknown) else Exit.OK
@@ -95,7 +95,7 @@ def _ledger_as_json(ledger: Ledger | Unknown, settings: Settings, now: float) ->
         "pauses": ledger.active_pauses(now),
         "exposed": ledger.exposed(now),
         "attempts": [
-            attempt_as_json(act)
+            attempt_as_json(act, ledger.can_undo(act, now))
             | {"drive": act.drive, "counts_until": act.counts_until}
             | {"lands_by": act.lands_by}
             for act in ledger.attempts
@@ -164,8 +164,7 @@ def _show_exposed(terminal: Terminal, ledger: Ledger, context: Context, now: flo
     for exposure in exposed:
         disk = exposure.disk
         terminal.paragraph(
-            f"{place(disk)}, for {format_duration(now - exposure.since)}: the driver may take it "
-            f"for free, and the next pod there would mount {disk.volume}",
+            f"{place(disk)}, for {format_duration(now - exposure.since)}: {exposure.danger}",
             4,
             label="  -",
         )
@@ -197,11 +196,11 @@ def _show_placeholders(terminal: Terminal, placeholders: Placeholders | None) ->
         terminal.paragraph(f"Not read: {cause}", 4, "yellow")
 
 
-def _show_attempts(terminal: Terminal, ledger: Ledger, settings: Settings) -> None:
+def _show_attempts(terminal: Terminal, ledger: Ledger, settings: Settings, now: float) -> None:
     attempts = ledger.attempts
     terminal.heading("Recent attempts" if attempts else "Recent attempts: none")
     for act in reversed(attempts[-_ATTEMPTS_SHOWN:]):
-        show_attempt(terminal, act, settings)
+        show_attempt(terminal, act, settings, ledger.can_undo(act, now))
     if more := len(ledger.history()) - len(attempts[-_ATTEMPTS_SHOWN:]):
         terminal.paragraph(f"`ghostctl history` has {more} more, dry runs included.", 2, "dim")
 

@@ -1,20 +1,26 @@
 """`ghostctl undo`."""
 
+import dataclasses
 import difflib
 
 from csi_ghost.advice import Context
 from csi_ghost.clock import SystemClock
-from csi_ghost.diagnosis.report import NodeVm, Report
+from csi_ghost.diagnosis.report import NodeVm
 from csi_ghost.errors import ApiError, SettingsError, Unknown
-from csi_ghost.ledger.entries import DETACH, Attempt, Outcome, Pause
+from csi_ghost.hazards.reasons import Reason
+from csi_ghost.ledger.entries import DETACH, UNDO, Attempt, Outcome, Pause
 from csi_ghost.ledger.ledger import Ledger
 from csi_ghost.ledger.scope import Scope
 from csi_ghost.settings import Settings
 from ghostctl.exits import Exit
+from ghostctl.interrupts import interruption
 from ghostctl.pauses import who
 from ghostctl.terminal import Terminal
 from remediator.actions import undo
+from remediator.case import Case, Hold, Policy
+from remediator.engine import Engine
 from remediator.observer import Observer
+from remediator.reconcile import reconcile
 from remediator.state.store import LedgerStore
 
 
@@ -22,41 +28,38 @@ def run(settings: Settings, attempt_id: str, apply: bool) -> Exit:
     terminal, context = Terminal(), Context.of(settings)
     with Observer(settings, SystemClock()) as observer:
         store, clock = LedgerStore(observer.kube), observer.kube.clock
-        attempt = _find(store.read(), attempt_id, store.name)
-        disk = attempt.disk
+        detach = _find(store.read(), attempt_id, store.name)
+        disk = detach.disk
         place = f"{disk.volume} in {disk.slot} of {disk.vm} ({disk.k8s_node})"
-        observer.refresh(with_statuses=False)  # Another VM may hold the disk by now.
-        vm, report = _look(observer, attempt)
-        obstacle = undo.obstacle(attempt, vm, report, clock.now())
-        if not obstacle and (refusal := undo.missing_right(observer, attempt)):
-            terminal.paragraph(f"This token cannot put back {place}: {refusal.problem}.")
-            terminal.paragraph("`ghostctl doctor` shows how to grant it.")
-            _show_by_hand(terminal, context, attempt, vm)
-            return Exit.TROUBLE
-        if apply and not obstacle:
+        policy = Policy(dataclasses.replace(settings.remediator, dry_run=False))
+        engine = Engine(observer, policy, clock, actions=[undo.action(detach)])
+        case, result = _judge(engine, detach)
+        if result is None and not apply:
+            terminal.paragraph(f"It would pause the volume and put back {place}. To do so:")
+            terminal.line("  ", (context.ghostctl("undo", detach.id, "--apply"), "cyan"))
+            _show_by_hand(terminal, context, detach, case.vm)
+            return Exit.OK
+        if result is None:
             # First, since the disk will be a ghost again.
-            pause = Pause(
-                Scope(volume=disk.volume), f"undo of {attempt.id}", who(), clock.now(), None
-            )
+            pause = Pause(Scope(volume=disk.volume), f"undo of {detach.id}", who(), case.now, None)
             store.change(lambda ledger: _paused(ledger, pause))
             terminal.paragraph(
                 "The volume is paused, so that it is not detached again. To end that:"
             )
             terminal.line("  ", (context.ghostctl("resume", "--volume", disk.volume), "cyan"))
-            vm, report = _look(observer, attempt)
-            obstacle = undo.obstacle(attempt, vm, report, clock.now())
-        if obstacle:
-            terminal.paragraph(f"Not putting back {place}: {obstacle}.", style="bold red")
+            with interruption() as stop:
+                done = reconcile(engine, [UNDO], disk.scope, clock, lambda *_: None, stop.is_set)
+            unseen = Hold(Reason.UNKNOWN, "; ".join(done[UNDO].unread) or "its VM was not seen")
+            result = done[UNDO].results.get(disk, unseen)
+    if isinstance(result, Hold):
+        terminal.paragraph(f"Not putting back {place}: {result.detail}.", style="bold red")
+        if result.reason is Reason.NOT_PERMITTED:
+            _show_by_hand(terminal, context, detach, case.vm)
+        else:
             terminal.paragraph("If a pod needs the volume, the driver attaches it by itself.")
-            return Exit.TROUBLE
-        if not apply:
-            terminal.paragraph(f"It would pause the volume and put back {place}. To do so:")
-            terminal.line("  ", (context.ghostctl("undo", attempt.id, "--apply"), "cyan"))
-            _show_by_hand(terminal, context, attempt, vm)
-            return Exit.OK
-        trouble = undo.plug(observer.proxmox(disk.pve_cluster), attempt, vm)
-    if trouble:
-        terminal.paragraph(f"Could not put back {place}: {trouble}", style="bold red")
+        return Exit.TROUBLE
+    if result.outcome is not Outcome.DONE:
+        terminal.paragraph(f"Could not put back {place}: {result.detail}", style="bold red")
         terminal.line("See how it stands: ", (context.ghostctl("explain", disk.k8s_node), "cyan"))
         return Exit.TROUBLE
     terminal.paragraph(f"Put back {place}, and QEMU has it.", style="bold green")
@@ -76,16 +79,16 @@ def _find(ledger: Ledger, typed: str, where: str) -> Attempt:
     raise SettingsError(f"ID: {typed} is not the id of one detach in the ledger {where}", fix=fix)
 
 
-def _look(observer: Observer, attempt: Attempt) -> tuple[NodeVm, Report]:
-    report = observer.look({attempt.disk.vm})
-    vm = next((vm for vm in report.vms if vm.vm.id == attempt.disk.vm), None)
-    if vm is None:
-        causes = report.unread or ["it is no node's VM any more"]
-        raise ApiError(f"cannot check {attempt.disk.vm}: {causes[0]}")
-    for read in (vm.status or Unknown("its status was not read"), vm.monitor):
-        if isinstance(read, Unknown):
-            raise ApiError(f"cannot check {attempt.disk.vm}: {read.cause}")
-    return vm, report
+def _judge(engine: Engine, detach: Attempt) -> tuple[Case, Attempt | Hold | None]:
+    """By the read that comes before a write, since the line for doing it by hand is one."""
+    disk = detach.disk
+    look = engine.lookout.look_again(disk.vm, {UNDO: [disk.scope]}, engine.store.read(), True)[UNDO]
+    case = look.cases.get(disk) or look.blind_spot(disk.scope) or Unknown("it is no node's VM now")
+    if isinstance(case, Unknown):
+        raise ApiError(f"cannot check {disk.vm}: {case.cause}")
+    if (hold := look.hold(disk)) and hold.reason is Reason.UNKNOWN:
+        raise ApiError(f"cannot check {disk.vm}: {hold.detail}")
+    return case, hold
 
 
 def _paused(ledger: Ledger, pause: Pause) -> Ledger:

@@ -48,6 +48,8 @@ class Plan:
     needs_qemu: bool = False
     # Kubernetes is kept from attaching the volume to the node during the turn.
     is_fenced: bool = False
+    # It may put a disk into the VM, so every other VM of the region is read first.
+    reads_region: bool = False
 
 
 class Subject(Struct, frozen=True):
@@ -73,6 +75,7 @@ class Scene(Struct, frozen=True):
 
     vm: NodeVm
     findings: Sequence[Finding]
+    report: Report
     cluster: Cluster
     ledger: Ledger
     policy: Policy

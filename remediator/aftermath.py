@@ -16,7 +16,7 @@ from csi_ghost.proxmox.vms import VmId
 from remediator.case import Case
 from remediator.state.lease import LEASE_SECONDS
 from remediator.tools import Tools
-from remediator.writes.unplug import is_hidden
+from remediator.writes.unplug import exposes
 
 # An attempt of several steps is given up when it has got no further for this long.
 _ABANDONED_AFTER = 3600
@@ -111,7 +111,7 @@ def _review(tools: Tools, exposure: Exposure, report: Report, fresh: Set[VmId]) 
     vm = next((vm for vm in report.vms if vm.vm.id == its and its in fresh), None)
     if exposure.is_under_way(now) or (vm is None and not _is_no_node(exposure, report)):
         return
-    hidden = vm is not None and is_hidden(vm.config, exposure.disk)
+    hidden = vm is not None and exposes(vm.config, exposure)
     has_drained = vm is None or not exposure.lands_by or tools.has_drained(vm)
     may_land = now < exposure.lands_by or not has_drained
     seen = replace(exposure, is_hidden=hidden) if hidden or may_land else None

@@ -1,54 +1,22 @@
 """Everything that the guards may know. It exists only if every read that it needs has succeeded."""
 
 import math
+import socket
+import uuid
 from collections.abc import Sequence
-from enum import StrEnum, auto
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from csi_ghost.diagnosis.findings import Finding
 from csi_ghost.diagnosis.report import NodeVm, Report
+from csi_ghost.hazards.reasons import Reason
+from csi_ghost.hazards.reattaching import VolumeInVm
 from csi_ghost.kube.objects import Cluster, Fence, Pod, Volume
 from csi_ghost.ledger.entries import Attempt, Disk
 from csi_ghost.ledger.ledger import Ledger
 from csi_ghost.proxmox.vms import Entry, VmStatus
 from csi_ghost.settings import RemediatorSettings
 from csi_ghost.volumes import SLOTS, Slot, VolumeId
-
-
-class Reason(StrEnum):
-    UNKNOWN = auto()
-    STORM = auto()
-    PAUSED = auto()
-    IGNORED = auto()
-    UNVERIFIED_VM = auto()
-    NOT_FROM_DRIVER = auto()
-    POD_WANTS_VOLUME = auto()
-    SLOT_CLAIMED = auto()
-    GUEST_MOUNTED = auto()
-    GUEST_WRITING = auto()
-    CONFIG_OUT_OF_STEP = auto()
-    QEMU_UNRESPONSIVE = auto()
-    SLOT_DAMAGED = auto()
-    NODE_NOT_READY = auto()
-    VM_LOCKED = auto()
-    VM_PROTECTED = auto()
-    VM_STOPPED = auto()
-    HOTPLUG_DISABLED = auto()
-    BACKOFF = auto()
-    UNCONFIRMED = auto()
-    BUDGET = auto()
-    DRY_RUN = auto()
-    # No detach is held for these.
-    NOT_PERMITTED = auto()
-    POD_RUNNING = auto()
-    SLOT_IN_USE = auto()
-    HELD_ELSEWHERE = auto()
-    NO_FREE_SLOT = auto()
-    ALREADY_TRIED = auto()
-    BOOT_ORDER = auto()
-    UNSUPPORTED = auto()
-    TOO_MANY_NODES = auto()
 
 
 class Hold(Struct, frozen=True):
@@ -63,6 +31,8 @@ class Policy(Struct, frozen=True):
     read_only: bool = False
     # Only the service does what nobody asked of it, such as restoring another node's limit.
     is_service: bool = False
+    # This process's name, in the Lease and in its attempts.
+    holder: str = field(default_factory=lambda: f"{socket.gethostname()}/{uuid.uuid4().hex[:8]}")
 
     @property
     def is_dry_run(self) -> bool:
@@ -97,6 +67,8 @@ class Case(Struct, frozen=True):
     cluster: Cluster
     report: Report
     is_surveyed: bool
+    # Whether every VM of the region was read for this look.
+    has_read_region: bool
     sighting: Sighting
     storm_seen_at: float | None
     ledger: Ledger
@@ -114,6 +86,11 @@ class Case(Struct, frozen=True):
     @property
     def volume(self) -> VolumeId | None:
         return VolumeId.parse(self.disk.volume)
+
+    @property
+    def volume_in_vm(self) -> VolumeInVm:
+        assert self.volume is not None
+        return VolumeInVm.of(self.vm, self.volume)
 
     @property
     def pvs(self) -> Sequence[Volume]:

@@ -1,7 +1,5 @@
 """One pass: look, judge every action's subjects, and give at most one of them its turn."""
 
-import socket
-import uuid
 from collections.abc import Callable, Mapping, Sequence, Set
 
 from msgspec import Struct
@@ -9,6 +7,7 @@ from msgspec.structs import replace
 
 from csi_ghost.clock import Clock
 from csi_ghost.errors import Unknown, or_unknown
+from csi_ghost.hazards.reasons import Reason
 from csi_ghost.ledger.entries import DETACH, Attempt, Disk, Outcome
 from csi_ghost.ledger.ledger import Ledger
 from csi_ghost.ledger.scope import Scope
@@ -16,7 +15,7 @@ from csi_ghost.proxmox.vms import VmId
 from remediator import aftermath
 from remediator.action import Action
 from remediator.actions.catalogue import ACTIONS
-from remediator.case import Case, Hold, Policy, Reason
+from remediator.case import Case, Hold, Policy
 from remediator.events import Announcer
 from remediator.observer import Observer
 from remediator.state.fences import Fences
@@ -54,12 +53,11 @@ class Engine:
         self.store = LedgerStore(kube)
         self.announcer = Announcer(kube, clock, on_end)
         self.lookout = Lookout(observer, actions, policy, clock)
-        self.holder = f"{socket.gethostname()}/{uuid.uuid4().hex[:8]}"
         # Several looks to a wait, however short it is set.
         self.poll_interval = min(max(policy.settings.confirm_after / 6, 0.2), 5)
         # A turn that stands down leaves no attempt, and must still make way for the others.
         self._turns: dict[tuple[str, Disk], float] = {}
-        lease = Lease(kube, self.holder, clock)
+        lease = Lease(kube, policy.holder, clock)
         window = policy.settings.window
         self._tools = Tools(
             observer, self.store, lease, Fences(kube), self.announcer, clock, window

@@ -8,12 +8,13 @@ from msgspec import Struct
 
 from csi_ghost.clock import Clock, rfc3339
 from csi_ghost.errors import ApiError
+from csi_ghost.hazards.reasons import Reason
 from csi_ghost.kube.writer import Kube
 from csi_ghost.ledger.entries import DETACH, Attempt, Disk, Exposure, Outcome
 from csi_ghost.logs import log
 from csi_ghost.permissions import EVENTS
 from csi_ghost.text import one_line
-from remediator.case import Hold, Reason
+from remediator.case import Hold
 
 _BATCH = 40
 _BACKLOG = 4000
@@ -68,7 +69,7 @@ class Announcer:
     def starting(self, attempt: Attempt) -> None:
         fields = {"drive": attempt.drive or None, **_fields(attempt.disk)}
         if attempt.action == DETACH:
-            log.info("detaching", undo=_undo(attempt), **fields)
+            log.info("detaching", id=attempt.id, **fields)
         else:
             log.info(attempt.action, step=attempt.step or None, **fields)
 
@@ -76,7 +77,8 @@ class Announcer:
         self._on_end(attempt)
         say = log.error if attempt.went_wrong else log.info
         fields = {"action": attempt.action, "outcome": attempt.outcome, "detail": attempt.detail}
-        say("attempt finished", **fields, **_fields(attempt.disk))
+        undo = _undo(attempt) if attempt.outcome is Outcome.DETACHED else None
+        say("attempt finished", undo=undo, **fields, **_fields(attempt.disk))
         is_rejected = attempt.outcome is Outcome.REJECTED
         if attempt.action == DETACH or not is_rejected:
             # Rejections can go on for long, so they share one Event.
@@ -86,10 +88,10 @@ class Announcer:
 
     def exposed(self, exposure: Exposure) -> None:
         disk = exposure.disk
-        log.error("a slot is hidden from the driver; cordon the node", **_fields(disk))
+        log.error("a slot is exposed; cordon the node", detail=exposure.danger, **_fields(disk))
         message = (
-            f"Our delete has left {_place(disk)} hidden from the driver, so the next pod there "
-            f"could mount it. Cordon {disk.k8s_node}, then run `ghostctl explain` on it."
+            f"Our delete has left {disk.slot} of {disk.vm} exposed: {exposure.danger}. "
+            f"Cordon {disk.k8s_node}, then run `ghostctl explain` on it."
         )
         events = self._events(disk, f"{exposure.attempt}/exposed", "SlotExposed", message, True)
         self._queue = events | self._queue
@@ -157,7 +159,9 @@ def _ending(attempt: Attempt) -> tuple[str, str]:
     reason, verb = _OF_A_DETACH[attempt.outcome or Outcome.UNKNOWN]
     message = f"{verb} {_name(attempt.disk)}: {detail}."
     if attempt.outcome is not Outcome.REJECTED:
-        message += f" It was {attempt.drive}. To undo: {_undo(attempt)}"
+        message += f" It was {attempt.drive}."
+    if attempt.outcome in (Outcome.DETACHED, Outcome.UNKNOWN):
+        message += f" To undo: {_undo(attempt)}"
     return reason, message
 
 

@@ -3,21 +3,23 @@
 A guard is a pure function of a case. It returns why it holds the subject, or None to let it pass.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import takewhile
 from typing import NamedTuple
 
 from csi_ghost.clock import rfc3339
-from csi_ghost.diagnosis.report import NodeVm, Report
 from csi_ghost.durations import format_duration
 from csi_ghost.errors import Unknown
-from csi_ghost.kube.objects import Volume, answers_to
+from csi_ghost.hazards.driver import driver_hazard
+from csi_ghost.hazards.hazard import Hazard, Sign, detail_of
+from csi_ghost.hazards.hotplug import unplug_hazards
+from csi_ghost.hazards.reasons import Reason
+from csi_ghost.kube.objects import answers_to
 from csi_ghost.ledger.entries import Outcome
 from csi_ghost.ledger.ledger import backoff_after
-from csi_ghost.proxmox.vms import Entry, VmId
-from csi_ghost.volumes import VolumeId
-from remediator.case import Case, Hold, Reason
+from csi_ghost.proxmox.vms import VmConfig
+from remediator.case import Case, Hold
 
 
 class Guard(NamedTuple):
@@ -27,6 +29,26 @@ class Guard(NamedTuple):
 
 def guard(reason: Reason) -> Callable[[Callable[[Case], str | None]], Guard]:
     return partial(Guard, reason)
+
+
+def asking(question: Callable[[Case], Iterable[Hazard]], *reasons: Reason) -> tuple[Guard, ...]:
+    """A guard for each of these reasons, which holds for that part of the question's answer."""
+    return tuple(Guard(reason, partial(_part, question, reason)) for reason in reasons)
+
+
+def _part(question: Callable[[Case], Iterable[Hazard]], reason: Reason, case: Case) -> str | None:
+    return detail_of(question(case), reason)
+
+
+def as_far_as_read(hazards: Iterable[Hazard], case: Case) -> Iterator[Hazard]:
+    """Only the look before a write reads every VM. Until then the others count as last read."""
+    states = case.report.snapshot.vms
+    for hazard in hazards:
+        was_read = (
+            hazard.vm and hazard.vm in states and isinstance(states[hazard.vm].config, VmConfig)
+        )
+        if case.has_read_region or not (hazard.sign is Sign.VM_NOT_READ and was_read):
+            yield hazard
 
 
 def first_hold(guards: Iterable[Guard], case: Case | Unknown) -> Hold | None:
@@ -51,6 +73,12 @@ def storm(case: Case) -> str | None:
     return None
 
 
+@guard(Reason.UNSUPPORTED_DRIVER)
+def unsupported_driver(case: Case) -> str | None:
+    """Under a driver that renames disks, every live disk looks like a ghost."""
+    return hazard.detail if (hazard := driver_hazard(case.report)) else None
+
+
 @guard(Reason.PAUSED)
 def paused(case: Case) -> str | None:
     """A silence cannot recall an alert that was delivered. A pause can."""
@@ -72,24 +100,21 @@ def ignored(case: Case) -> str | None:
     return None
 
 
-@guard(Reason.UNVERIFIED_VM)
-def unverified_vm(case: Case) -> str | None:
-    """In another node's VM, or another cluster's, every live disk looks like a ghost."""
-    return f"the VM may not be this node's: {case.vm.doubt}" if case.vm.doubt else None
+# These come first wherever something new is begun.
+FIRST = (storm, unsupported_driver, paused, ignored)
 
 
-@guard(Reason.QEMU_UNRESPONSIVE)
-def qemu_unresponsive(case: Case) -> str | None:
-    """A plug or unplug through a stuck monitor fails half-way and can ruin the slot."""
-    if case.status.is_running and case.status.writes is None:
-        return "QEMU does not answer, so a hot-plug or an unplug would fail"
-    return None
+def _hotplug(case: Case) -> list[Hazard]:
+    return unplug_hazards(case.vm)
 
 
-@guard(Reason.UNKNOWN)
-def unknown(case: Case) -> str | None:
-    """A monitor that we may ask, and that gave no answer, may be hiding a damaged slot."""
-    return case.vm.monitor.cause if isinstance(case.vm.monitor, Unknown) else None
+[unverified_vm] = asking(_hotplug, Reason.UNVERIFIED_VM)
+[qemu_unresponsive] = asking(_hotplug, Reason.QEMU_UNRESPONSIVE)
+[unknown] = asking(_hotplug, Reason.UNKNOWN)
+[vm_locked] = asking(_hotplug, Reason.VM_LOCKED)
+[vm_protected] = asking(_hotplug, Reason.VM_PROTECTED)
+[vm_stopped] = asking(_hotplug, Reason.VM_STOPPED)
+[hotplug_disabled] = asking(_hotplug, Reason.HOTPLUG_DISABLED)
 
 
 @guard(Reason.NODE_NOT_READY)
@@ -100,30 +125,6 @@ def node_not_ready(case: Case) -> str | None:
     if case.sighting.since_unready <= case.wait:
         return f"the Node was not Ready within the last {format_duration(case.wait)}"
     return None
-
-
-@guard(Reason.VM_LOCKED)
-def vm_locked(case: Case) -> str | None:
-    """A backup, snapshot or migration is at work on the VM."""
-    return f"the VM is locked ({case.vm.config.lock})" if case.vm.config.lock else None
-
-
-@guard(Reason.VM_PROTECTED)
-def vm_protected(case: Case) -> str | None:
-    """Someone asked that no disk be removed from this VM."""
-    return "the VM has protection turned on" if case.vm.config.is_protected else None
-
-
-@guard(Reason.VM_STOPPED)
-def vm_stopped(case: Case) -> str | None:
-    """Any write to a stopped VM applies everyone's pending changes, forced deletes included."""
-    return None if case.status.is_running else f"the VM is {case.status.state}, not running"
-
-
-@guard(Reason.HOTPLUG_DISABLED)
-def hotplug_disabled(case: Case) -> str | None:
-    """Proxmox would answer 200, unplug nothing, and hide the disk from the driver."""
-    return None if case.vm.config.hotplugs_disks else "the VM's hotplug option lacks `disk`"
 
 
 @guard(Reason.NOT_PERMITTED)
@@ -187,35 +188,6 @@ def has_budget(case: Case, action: str) -> bool:
 
 def unmet(case: Case, reason: Reason) -> str | None:
     return next((hold.detail for hold in case.unmet if hold.reason is reason), None)
-
-
-def foreign(vm: NodeVm, entry: Entry) -> str | None:
-    """Why this entry may not be the driver's work."""
-    slot, drive = entry.slot, entry.drive
-    if slot == 0 or slot in vm.config.boot_slots or drive.is_cdrom:
-        return "it is scsi0, a CD-ROM or in the boot order"
-    if drive.volume and drive.volume.is_owned_by(vm.vm.id.vmid):
-        return "the VM owns this disk"
-    if drive.wwn != slot.driver_wwn:
-        return "it lacks the driver's wwn for its slot, so a person may have attached it"
-    return None
-
-
-def other_holder(report: Report, own: VmId, volume: VolumeId, pvs: Sequence[Volume]) -> str | None:
-    """Which other VM has the disk, or may have. One that owns it is its replication helper."""
-    nodes, hosts = report.node_vms, {pv.handle.split("/")[1] for pv in pvs} or {""}
-    for vm, state in report.snapshot.vms.items():
-        if vm == own or vm.region != own.region or volume.is_owned_by(vm.vmid):
-            continue
-        if isinstance(state.config, Unknown):
-            # A handle names a host unless the storage is shared.
-            if vm in nodes and hosts & {"", state.vm.host}:
-                return f"{vm} cannot be read, and may hold this disk"
-            continue
-        for entry in state.config.entries.values():
-            if not entry.is_quarantined and any(d.volume == volume for d in entry.drives):
-                return f"{vm} holds this disk too"
-    return None
 
 
 def _is_called(case: Case, name: str) -> bool:

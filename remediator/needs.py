@@ -7,11 +7,12 @@ from msgspec import Struct
 
 from csi_ghost.clock import Clock
 from csi_ghost.errors import ApiError, Unknown, or_unknown
+from csi_ghost.hazards.reasons import Reason
 from csi_ghost.permissions import CDROM, DETACH, MONITOR, STORAGE_AUDIT, Right, privilege_refusal
 from csi_ghost.proxmox.vms import VmId
 from csi_ghost.reading import Reader
 from csi_ghost.volumes import VolumeId
-from remediator.case import Hold, Reason
+from remediator.case import Hold
 
 _KEPT_FOR = 120
 

@@ -1,4 +1,4 @@
-"""Finds a missing permission at start-up, rather than in the middle of an attempt."""
+"""Finds a missing permission ahead of time, rather than in the middle of an attempt."""
 
 from csi_ghost.errors import Unknown, or_unknown
 from csi_ghost.permissions import (

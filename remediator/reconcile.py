@@ -8,9 +8,10 @@ from csi_ghost.clock import Clock
 from csi_ghost.diagnosis.findings import Kind
 from csi_ghost.diagnosis.report import Report
 from csi_ghost.errors import Unknown, or_unknown
+from csi_ghost.hazards.reasons import Reason
 from csi_ghost.ledger.entries import Attempt, Disk, Outcome
 from csi_ghost.ledger.scope import Scope
-from remediator.case import Hold, Reason
+from remediator.case import Hold
 from remediator.engine import Engine, Progress
 from remediator.state.lease import LEASE_SECONDS
 
@@ -69,7 +70,13 @@ def reconcile(
             on_wait(count, _seconds_left(steps))
             clock.sleep(engine.poll_interval)
         if is_interrupted():
-            break
+            # Half a reattach leaves its pod unable to mount, so what is under way is finished.
+            open_disks = {
+                action: [disk for disk in disks if isinstance(results[action][disk], Attempt)]
+                for action, disks in open_disks.items()
+            }
+            if not any(open_disks.values()):
+                break
         asked = {action: [disk.scope for disk in disks] for action, disks in open_disks.items()}
         steps = engine.work(asked, or_unknown(engine.store.read))
     while engine.announcer.flush():

@@ -10,12 +10,13 @@ from functools import reduce
 from msgspec.structs import replace
 
 from csi_ghost.errors import ApiError, Unknown, or_unknown
+from csi_ghost.hazards.reasons import Reason
 from csi_ghost.kube.objects import Fence
 from csi_ghost.ledger.entries import Attempt, Outcome
 from csi_ghost.ledger.ledger import Ledger
 from remediator import aftermath
 from remediator.action import Plan, Write
-from remediator.case import Case, Hold, Reason
+from remediator.case import Case, Hold
 from remediator.guards import first_hold
 from remediator.tools import Tools
 from remediator.watching.lookout import Asked, Lookout
@@ -90,8 +91,8 @@ class Turn:
     def _confirm(self, before: Case) -> Case:
         """The same subject on a consistent read, having passed every guard again."""
         tools, disk = self._tools, before.disk
-        started = tools.clock.uptime()
-        looks = self._lookout.look_again(disk.vm, self._asked, or_unknown(tools.store.read))
+        started, ledger = tools.clock.uptime(), or_unknown(tools.store.read)
+        looks = self._lookout.look_again(disk.vm, self._asked, ledger, self._plan.reads_region)
         look = looks[before.action]
         self._read_at = max(started, tools.observer.cluster_read_at)
         is_there = disk in look.subjects and look.subjects[disk].plan is self._plan

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from csi_ghost.clock import Clock
 from csi_ghost.errors import Unknown, or_unknown
+from csi_ghost.hazards.reasons import Reason
 from csi_ghost.ledger.entries import DETACH, GHOST_ALERT, Attempt, Held, Outcome, Presence, Request
 from csi_ghost.ledger.ledger import Ledger
 from csi_ghost.ledger.mode import PRESENCE_EVERY, Mode, mode_of
@@ -16,7 +17,7 @@ from csi_ghost.settings import Settings
 from csi_ghost.text import one_line
 from remediator.action import Action
 from remediator.actions.catalogue import ACTIONS
-from remediator.case import Policy, Reason
+from remediator.case import Policy
 from remediator.engine import Engine, Progress
 from remediator.metrics import Metrics
 from remediator.observer import Observer
@@ -25,6 +26,7 @@ from remediator.preflight import missing_permissions
 # With no work, a look only sweeps fences and keeps the health metrics true.
 _IDLE_LOOK_EVERY = 60
 _LONGEST_PAUSE = 60
+_RIGHTS_CHECKED_EVERY = 5 * 60
 
 
 class Worker:
@@ -43,7 +45,8 @@ class Worker:
         self._problems = ProblemLog()
         self._requests: Sequence[Request] = ()
         self._last_word: object = None
-        self._is_permitted = False
+        self._missing_rights: list[str] = []
+        self._rights_due_at = 0.0
         self._idle_until = 0.0
         self._failures = 0
 
@@ -78,7 +81,7 @@ class Worker:
             return self.engine.poll_interval if attempt.outcome is Outcome.REJECTED else 0
         reasons = {hold.reason for step in steps.values() for hold in step.holds.values()}
         is_queued = any(step.waiting or step.look.missed for step in steps.values())
-        is_busy = Reason.UNCONFIRMED in reasons or is_queued
+        is_busy = Reason.UNCONFIRMED in reasons or is_queued or ledger.under_way()
         return self.engine.poll_interval if is_busy else relaxed
 
     def mode(self) -> Mode:
@@ -88,7 +91,7 @@ class Worker:
     def _presence(self) -> Presence:
         rules = self._settings.remediator
         return Presence(
-            by=self.engine.holder,
+            by=self.engine.policy.holder,
             dry_run=rules.dry_run,
             actions=rules.actions,
             max_detaches=rules.max_detaches,
@@ -157,7 +160,7 @@ class Worker:
         for action, step in steps.items():
             for disk, hold in step.holds.items():
                 if hold.reason is Reason.DRY_RUN:
-                    by, why = self.engine.holder, step.look.subjects[disk].why
+                    by, why = self.engine.policy.holder, step.look.subjects[disk].why
                     yield Attempt(
                         uuid.uuid4().hex, action, by, disk, now, why, Outcome.DRY_RUN, hold.detail
                     )
@@ -167,10 +170,12 @@ class Worker:
         obstacles = [ledger.cause] if isinstance(ledger, Unknown) else []
         if report.outage:
             obstacles.append(report.outage)
-        elif not self._is_permitted:
+        elif self._clock.uptime() >= self._rights_due_at:
             missing = missing_permissions(self._observer, self._settings)
-            self._is_permitted = missing == []
-            obstacles += [] if isinstance(missing, Unknown) else missing
+            if not isinstance(missing, Unknown):
+                self._missing_rights = missing
+                self._rights_due_at = 0 if missing else self._clock.uptime() + _RIGHTS_CHECKED_EVERY
+        obstacles += self._missing_rights
         self.why_unready = "; ".join(dict.fromkeys(obstacles)) or None
         unseen = (spot.cause for step in steps.values() for spot in step.blind_spots.values())
         self._problems.update({*obstacles, *report.unread, *unseen})

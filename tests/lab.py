@@ -26,6 +26,7 @@ ALERTS = (
     "CsiGhostHalfAttached",
     "CsiGhostNotInQemu",
     "CsiGhostDamagedSlot",
+    "CsiGhostDuplicateSlot",
     "CsiGhostQemuUnresponsive",
     "CsiGhostVmNoFreeSlots",
 )

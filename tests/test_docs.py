@@ -8,6 +8,7 @@ import pytest
 import typer
 
 from csi_ghost.diagnosis.findings import Kind
+from csi_ghost.hazards.reasons import Reason
 from csi_ghost.settings import load_settings
 from csi_ghost.settings.clusters import CLUSTER_KEYS
 from csi_ghost.settings.environment import VARIABLES
@@ -16,7 +17,6 @@ from ghostctl.flags import Action
 from ghostctl.main import app
 from remediator.actions.catalogue import ACTIONS
 from remediator.actions.detach import GUARDS
-from remediator.case import Reason
 from tests.lab import Scrape
 
 ROOT = Path(__file__).parents[1]

@@ -214,3 +214,25 @@ async def test_the_landing_page_tells_what_is_really_going_on(lab, replica, clie
     assert "Storm: all work is held" in await page()
     lab.sim.kubernetes.fail(503)
     assert "Not ready" in await page()
+
+
+@pytest.mark.parametrize("held", [100, 3000])
+async def test_requests_that_are_held_for_good_leave_room_for_another_vm_s(
+    lab, aiohttp_client, held
+):
+    disk = lab.load("healthy").strand_pod("worker-1", "absent")
+    replica = lab.remediator(actions=["reattach"])
+    client = await aiohttp_client(build_app(replica.service))
+    name = {"alertname": "CsiGhostMissingDisk"}
+    stuck = [alert(vmid=str(1000 + n // 25), volume=f"x:{n:0100}", **name) for n in range(held)]
+    await client.post("/webhook", json=payload(*stuck))
+    assert (await client.post("/webhook", json=payload(alert(vmid="201", **name)))).status == 202
+    replica.run(70)
+    lab.world.settle()
+    assert disk.volume in disk.node.mounts
+
+
+def test_a_right_that_is_revoked_makes_a_running_remediator_unready(lab, replica):
+    assert replica.run(MINUTE).service.why_unready() is None
+    lab.world.kubernetes.denied.add(("create", "volumeattachments"))
+    assert "create volumeattachments" in replica.run(6 * MINUTE).service.why_unready()

@@ -6,7 +6,8 @@ from typing import Self
 from msgspec import Struct
 
 from csi_ghost.diagnosis.findings import Finding
-from csi_ghost.ledger.entries import QUIET_FOR, TRIED_FOR, Attempt, Disk, Outcome, Pause
+from csi_ghost.hazards.use import QUIET_FOR
+from csi_ghost.ledger.entries import TRIED_FOR, Attempt, Disk, Outcome, Pause
 from csi_ghost.ledger.ledger import Ledger
 from csi_ghost.proxmox.vms import VmId
 from csi_ghost.settings import RemediatorSettings, Settings

@@ -77,6 +77,7 @@ def _nodes(lists: Lists) -> Mapping[str, Node]:
                 driver_node_id=entry.driver_node_id,
                 attach_limit=entry.attach_limit,
                 original_limit=entry.original_limit,
+                lowered_limit=entry.lowered_limit,
                 has_csi_node=True,
             )
     return nodes

@@ -15,6 +15,7 @@ from csi_ghost.kube.objects import (
     FENCE_EXPIRY,
     FENCE_TOKEN,
     FENCE_VOLUME,
+    LOWERED_LIMIT,
     ORIGINAL_LIMIT,
     Attachment,
     Claim,
@@ -42,6 +43,7 @@ class CsiNode(Struct, frozen=True, gc=False):
     driver_node_id: str | None
     attach_limit: int | None
     original_limit: int | None
+    lowered_limit: int | None
 
 
 @dataclass
@@ -123,12 +125,17 @@ def _node(node: wire.Node) -> Node:
 
 def _csi_node(item: wire.CsiNode) -> CsiNode:
     driver = next((entry for entry in item.spec.drivers or () if entry.name == DRIVER), None)
-    original = (item.metadata.annotations or {}).get(ORIGINAL_LIMIT, "")
+    notes = item.metadata.annotations or {}
+
+    def count(key: str) -> int | None:
+        return int(text) if (text := notes.get(key, "")).isdecimal() and len(text) < 10 else None
+
     return CsiNode(
         name=item.metadata.name,
         driver_node_id=driver.node_id if driver else None,
         attach_limit=driver.allocatable.count if driver and driver.allocatable else None,
-        original_limit=int(original) if original.isdecimal() and len(original) < 10 else None,
+        original_limit=count(ORIGINAL_LIMIT),
+        lowered_limit=count(LOWERED_LIMIT),
     )
 
 
@@ -137,7 +144,8 @@ def _volume(pv: wire.Volume) -> Volume | None:
     if csi is None or csi.driver != DRIVER:
         return None
     claim = Claim(intern(ref.namespace), ref.name, ref.uid) if ref and ref.name else None
-    return Volume(pv.metadata.name, csi.volume_handle, claim)
+    is_for_one_pod = "ReadWriteOncePod" in pv.spec.access_modes
+    return Volume(pv.metadata.name, csi.volume_handle, claim, is_for_one_pod)
 
 
 def _attachment_or_fence(item: wire.Attachment) -> Attachment | Fence | None:

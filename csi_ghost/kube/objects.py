@@ -12,6 +12,7 @@ FENCE_EXPIRY = "fence.csi-ghost/expires-at"
 FENCE_VOLUME = "fence.csi-ghost/volume"
 FENCE_TOKEN = "fence.csi-ghost/token"
 ORIGINAL_LIMIT = "limit.csi-ghost/original-count"
+LOWERED_LIMIT = "limit.csi-ghost/lowered-count"
 
 
 class Claim(Struct, frozen=True, gc=False):
@@ -29,6 +30,7 @@ class Volume(Struct, frozen=True, gc=False):
     name: str
     handle: str
     claim: Claim | None
+    is_for_one_pod: bool = False
 
     @property
     def region(self) -> str:
@@ -98,6 +100,7 @@ class Node(Struct, frozen=True):
     is_cordoned: bool = False
     original_limit: int | None = None  # set while we have lowered `attach_limit`
     has_csi_node: bool = False
+    lowered_limit: int | None = None  # what we lowered it to
 
 
 class Pod(Struct, frozen=True):

@@ -89,6 +89,7 @@ class ClaimRef(_Wire):
 class VolumeSpec(_Wire):
     csi: CsiSource | None = None
     claim_ref: ClaimRef | None = None
+    access_modes: tuple[str, ...] = ()
 
 
 class Volume(_Wire):

@@ -10,10 +10,9 @@ from csi_ghost.ledger.scope import Scope
 from csi_ghost.proxmox.vms import VmId
 
 DETACH = "detach"
+UNDO = "undo"
 GHOST_ALERT = "CsiGhostDisk"
 REQUEST_LIFE = 6 * 3600
-# How long a ghost must go unwritten.
-QUIET_FOR = 3600
 # How long an attempt keeps the same one from being made again.
 TRIED_FOR = 24 * 3600
 
@@ -140,6 +139,15 @@ class Exposure(Stored, frozen=True):
     since: float
     lands_by: float
     is_hidden: bool | None = None
+    # The volume that the driver put into the slot while our unplug left an eject outstanding.
+    taken_by: str = ""
+
+    @property
+    def danger(self) -> str:
+        if self.taken_by:
+            return f"the driver has put {self.taken_by} there, which the guest may yet eject"
+        volume = self.disk.volume
+        return f"the driver may take it for free, and the next pod there would mount {volume}"
 
     def is_under_way(self, now: float) -> bool:
         return self.is_hidden is None and now - self.since < _UNPLUG_TAKES

@@ -3,16 +3,19 @@
 Every change is a pure function, so that a lost compare-and-swap can simply apply it again.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from itertools import accumulate, chain, zip_longest
 from typing import Self, TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
+from csi_ghost.hazards.use import QUIET_FOR
 from csi_ghost.ledger.entries import (
     DETACH,
-    QUIET_FOR,
+    TRIED_FOR,
+    UNDO,
     Attempt,
     Backoff,
     Disk,
@@ -26,7 +29,8 @@ from csi_ghost.ledger.entries import (
     Stored,
 )
 from csi_ghost.ledger.scope import Scope
-from csi_ghost.volumes import SLOTS
+from csi_ghost.proxmox.vms import VmId
+from csi_ghost.volumes import SLOTS, Slot
 
 T = TypeVar("T", Attempt, Held)
 
@@ -35,6 +39,7 @@ MAX_PAUSES = 100
 CALM_AFTER = 15 * 60
 
 _DETACHES_KEPT = 50
+_FAILURES_KEPT = 20
 _MOST_KEPT = 100
 _FAILURE_SHOWN_FOR = 3600
 _FIRST_BACKOFF = 5 * 60
@@ -88,6 +93,45 @@ class Ledger(Stored, frozen=True):
         latest = {(attempt.action, attempt.disk.key): attempt for attempt in ended}
         return [a for a in latest.values() if a.went_wrong and now - a.step_at < _FAILURE_SHOWN_FOR]
 
+    def can_undo(self, attempt: Attempt, now: float) -> bool:
+        """Whether it is a detach that took its disk out, or may have, and has not been undone."""
+        is_out = attempt.outcome in (Outcome.DETACHED, Outcome.UNKNOWN)
+        if attempt.action != DETACH or not is_out or attempt.may_yet_land(now):
+            return False
+        later = (a for a in self.attempts if a.started_at >= attempt.started_at and a != attempt)
+        return not any(
+            (a.action, a.outcome, a.disk.key) == (UNDO, Outcome.DONE, attempt.disk.key)
+            for a in later
+        )
+
+    def damaged_by_us(self, vm: VmId, damaged: Iterable[Slot]) -> list[Slot]:
+        """Those of the VM's damaged slots in which a detach of ours went wrong."""
+        ours = {a.disk.slot for a in self.attempts_of(DETACH) if a.went_wrong and a.disk.vm == vm}
+        return sorted(slot for slot in damaged if str(slot) in ours)
+
+    def last_detach_failed(self, vm: VmId) -> bool:
+        return any(backoff.vm == vm for backoff in self.backoffs)
+
+    def earlier_reattach(
+        self, disk: Disk, now: float, *, has_entry: bool, is_poisoned: bool
+    ) -> Attempt | None:
+        """The recent attempt that did all that another would do now, and so needs no repeat."""
+        for attempt in reversed(self.attempts_of("reattach")):
+            if attempt.disk.key != disk.key or now - attempt.started_at >= TRIED_FOR:
+                continue
+            covers = (a for a in self.attempts_of("quarantine") if a.disk.key == disk.key)
+            if is_poisoned:
+                is_same = any(
+                    a.started_at >= attempt.started_at and a.outcome is not Outcome.REJECTED
+                    for a in covers
+                )
+            else:
+                # `drive` is set once its entry's removal was sent.
+                is_same = bool(attempt.drive) if has_entry else attempt.step == "attach"
+            if is_same:
+                return attempt
+        return None
+
     def budget_left(self, action: str, cap: int, window: float, now: float) -> int:
         return max(cap - sum(a.counts_at(now, window) for a in self.attempts_of(action)), 0)
 
@@ -110,7 +154,7 @@ class Ledger(Stored, frozen=True):
     def with_alerts(
         self, alert: str, firing: Iterable[Scope], resolved: Collection[Scope], now: float
     ) -> Self:
-        """Duplicates merge. When the room is full, the newest requests are left out.
+        """Duplicates merge. When the room is full, the VMs with the most requests lose their last.
 
         More volumes than one VM has slots cannot all be in it, and become one request for the VM.
         """
@@ -118,17 +162,16 @@ class Ledger(Stored, frozen=True):
         merged = {(r.alert, r.scope): r for r in known}
         merged |= {(alert, scope): Request(alert, scope, now) for scope in firing}
         crowd = Counter((name, scope.whole_vm) for name, scope in merged)
-        kept: dict[tuple[str, Scope], Request] = {}
-        room = _REQUEST_BYTES
+        groups: dict[tuple[str, Scope], list[Request]] = defaultdict(list)
         for (name, scope), request in merged.items():
             if scope.names_a_vm and crowd[name, scope.whole_vm] > len(SLOTS):
-                request = Request(name, scope.whole_vm, now)
-            if (name, request.scope) not in kept:
-                room -= len(msgspec.json.encode(request)) + 1
-                if room < 0:
-                    break
-                kept[name, request.scope] = request
-        return replace(self, requests=tuple(kept.values()))
+                groups[name, scope.whole_vm] = [Request(name, scope.whole_vm, now)]
+            else:
+                groups[name, scope.whole_vm].append(request)
+        in_turn = list(filter(None, chain.from_iterable(zip_longest(*groups.values()))))
+        sizes = accumulate(len(msgspec.json.encode(request)) + 1 for request in in_turn)
+        kept = (r for r, size in zip(in_turn, sizes, strict=True) if size <= _REQUEST_BYTES)
+        return replace(self, requests=tuple(kept))
 
     def without_requests(self, done: Collection[Request], now: float) -> Self:
         """One that was alerted again in the meantime differs in its time, and stays."""
@@ -141,7 +184,8 @@ class Ledger(Stored, frozen=True):
         kept = {a.id: a for a in self.attempts if (a.outcome, a.action, a.disk.vm) != outdated}
         attempts = list((kept | {attempt.id: attempt}).values())
         detaches, others = _split(attempts)
-        recent = {a.id for a in (*detaches[-_DETACHES_KEPT:], *others[-_MOST_KEPT:])}
+        wrong = [a for a in detaches if a.went_wrong][-_FAILURES_KEPT:]
+        recent = {a.id for a in (*detaches[-_DETACHES_KEPT:], *wrong, *others[-_MOST_KEPT:])}
         still = (a for a in attempts if a.id in recent or not a.outcome or a.counts_at(now, 0))
         backoffs = self._backoffs_after(attempt, now) if attempt.action == DETACH else self.backoffs
         return replace(self, attempts=tuple(still), backoffs=backoffs)

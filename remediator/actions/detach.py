@@ -5,15 +5,17 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from csi_ghost.clock import rfc3339
-from csi_ghost.diagnosis.findings import Damage, Kind
-from csi_ghost.durations import format_duration
-from csi_ghost.errors import Unknown
-from csi_ghost.ledger.entries import DETACH, GHOST_ALERT, QUIET_FOR, Attempt
-from csi_ghost.proxmox.vms import Entry
+from csi_ghost.diagnosis.findings import Damage, Finding, Kind
+from csi_ghost.diagnosis.report import NodeVm
+from csi_ghost.hazards.hazard import Hazard, detail_of
+from csi_ghost.hazards.reasons import Reason
+from csi_ghost.hazards.use import QUIET_FOR, use_hazards
+from csi_ghost.ledger.entries import DETACH, GHOST_ALERT, Attempt
+from csi_ghost.proxmox.vms import Entry, VmStatus
 from csi_ghost.volumes import SLOTS
-from remediator import guards
+from remediator import guards, needs
 from remediator.action import Action, Plan, Scene, Subject, Write
-from remediator.case import Case, Reason
+from remediator.case import Case
 from remediator.guards import guard
 from remediator.tools import Tools
 from remediator.writes.unplug import Unplug
@@ -25,69 +27,17 @@ _DAMAGE = {
 }
 
 
-@guard(Reason.NOT_FROM_DRIVER)
-def not_from_driver(case: Case) -> str | None:
-    """A disk that a person attached never had a VolumeAttachment, and may well be mounted."""
-    return guards.foreign(case.vm, _entry(case))
-
-
-@guard(Reason.POD_WANTS_VOLUME)
-def pod_wants_volume(case: Case) -> str | None:
-    """The pod has it mounted still, or the driver is about to adopt it."""
-    for pod in case.pods:
-        if any(pv.claim and pod.uses(pv.claim) for pv in case.pvs):
-            return f"pod {pod.namespace}/{pod.name} on this node uses its claim"
-    return None
-
-
-@guard(Reason.SLOT_CLAIMED)
-def slot_claimed(case: Case) -> str | None:
-    """A pod finds its disk by the slot alone, so it may be using this one under another name."""
-    for va in case.vm.attachments:
-        if va.volume is None:
-            return f"VolumeAttachment {va.name} on this node cannot be resolved to a volume"
-        if va.slot == case.slot:
-            return f"the VolumeAttachment of {va.volume} names this slot"
-        # The driver adopts any entry that merely contains the disk's name, on whatever storage.
-        if va.slot is None and va.volume.disk in _entry(case).drive.text:
-            return f"the driver may take this disk for {va.volume}, which it is attaching"
-    for va in case.cluster.nodeless_attachments:
-        if va.volume == case.volume and va.slot == case.slot:
-            return f"it is attached in this slot to {va.node}, which may be this node's former name"
-    return None
-
-
-@guard(Reason.GUEST_MOUNTED)
-def guest_mounted(case: Case) -> str | None:
-    """The guest's own word. It misses raw use and other namespaces, so it can only veto."""
-    mounts = case.vm.mounts
-    if mounts and not isinstance(mounts, Unknown) and (paths := mounts.get(case.slot)):
-        return f"the guest has it mounted at {paths[0]}"
-    return None
-
-
-@guard(Reason.GUEST_WRITING)
-def guest_writing(case: Case) -> str | None:
-    """QEMU's own counter does not depend on Kubernetes. A database can be idle for long."""
-    stored = case.now - case.ledger.last_guest_write(case.disk)
-    if min(case.sighting.since_write, stored) <= max(QUIET_FOR, case.wait):
-        return f"the guest wrote to it within the last {format_duration(max(QUIET_FOR, case.wait))}"
-    return None
-
-
-@guard(Reason.CONFIG_OUT_OF_STEP)
-def config_out_of_step(case: Case) -> str | None:
-    """Deleting a pending entry unplugs nothing, so the disk would stay in the guest, unlisted."""
-    if _entry(case).pending_add and case.slot in (case.status.writes or {}):
-        return "the entry is only pending, yet QEMU holds a disk in this slot"
-    return None
+def _use(case: Case) -> list[Hazard]:
+    seen = min(case.sighting.since_write, case.now - case.ledger.last_guest_write(case.disk))
+    quiet_for = max(QUIET_FOR, case.wait)
+    return use_hazards(
+        case.vm, _entry(case), case.cluster, case.pods, since_write=seen, quiet_for=quiet_for
+    )
 
 
 @guard(Reason.UNKNOWN)
 def unknown(case: Case) -> str | None:
-    """An agent that we may ask, and that gave no answer, might have vetoed."""
-    mounts = case.vm.mounts
-    return guards.unknown.check(case) or (mounts.cause if isinstance(mounts, Unknown) else None)
+    return guards.unknown.check(case) or detail_of(_use(case), Reason.UNKNOWN)
 
 
 @guard(Reason.SLOT_DAMAGED)
@@ -95,6 +45,8 @@ def slot_damaged(case: Case) -> str | None:
     """A delete would clean only the config: the evidence would go, and the damage stay."""
     if damage := case.vm.damage.get(case.slot):
         return f"{_DAMAGE[damage]}, so its next disk could fail or be ejected"
+    if ours := case.ledger.damaged_by_us(case.disk.vm, case.vm.damage):
+        return f"our unplug of {ours[0]} damaged that slot, and another could damage this one"
     return None
 
 
@@ -121,16 +73,17 @@ def backoff(case: Case) -> str | None:
 
 # Those that a person must see come first, and those that time alone ends come last.
 GUARDS = (
-    guards.storm,
-    guards.paused,
-    guards.ignored,
+    *guards.FIRST,
     guards.unverified_vm,
-    not_from_driver,
-    pod_wants_volume,
-    slot_claimed,
-    guest_mounted,
-    guest_writing,
-    config_out_of_step,
+    *guards.asking(
+        _use,
+        Reason.NOT_FROM_DRIVER,
+        Reason.POD_WANTS_VOLUME,
+        Reason.SLOT_CLAIMED,
+        Reason.GUEST_MOUNTED,
+        Reason.GUEST_WRITING,
+        Reason.CONFIG_OUT_OF_STEP,
+    ),
     guards.qemu_unresponsive,
     unknown,
     slot_damaged,
@@ -139,6 +92,7 @@ GUARDS = (
     guards.vm_protected,
     guards.vm_stopped,
     guards.hotplug_disabled,
+    guards.not_permitted,
     backoff,
     guards.unconfirmed,
     guards.budget,
@@ -171,8 +125,7 @@ def _may_go_on(tools: Tools, case: Case, unplug: Unplug) -> bool:
     vm = next((vm for vm in vms if vm.vm.id == case.disk.vm), None)
     if vm is None or vm.qemu_responsive is False:
         return True
-    # With no right to the monitor, nothing could ever show that the guest has answered.
-    return vm.monitor is not None and vm.may_eject(case.volume)
+    return (vm.monitor is not None or unplug.left_an_eject) and vm.may_eject(case.volume)
 
 
 def _entry(case: Case) -> Entry:
@@ -181,9 +134,33 @@ def _entry(case: Case) -> Entry:
 
 def _subjects(scene: Scene) -> Iterator[Subject]:
     for ghost in scene.of_kind(Kind.GHOST):
+        yield _subject(scene, ghost)
+    if scene.policy.carries_out(DETACH):
+        # `quarantine` covered these while they could not be unplugged, which ended their alert.
+        for covered in scene.of_kind(Kind.QUARANTINED_SLOT):
+            if _is_a_plugged_ghost(scene.vm, covered):
+                yield replace(_subject(scene, covered), is_unasked=True)
+
+
+def _subject(scene: Scene, ghost: Finding) -> Subject:
+    assert ghost.volume is not None
+    return Subject(
+        scene.disk(ghost),
+        PLAN,
+        "detached",
+        ghost.detail,
+        ghost,
+        # An unplug that fails must be put back, or the slot's next pod could mount this disk.
+        needs=needs.to_set(scene.vm.vm.id, ghost.volume),
         # A disk with no PV cannot be fenced, and is also how a restored etcd looks.
-        wait = 0 if ghost.pvs else scene.policy.settings.confirm_orphans_after
-        yield Subject(scene.disk(ghost), PLAN, "detached", ghost.detail, ghost, least_wait=wait)
+        least_wait=0 if ghost.pvs else scene.policy.settings.confirm_orphans_after,
+    )
+
+
+def _is_a_plugged_ghost(vm: NodeVm, covered: Finding) -> bool:
+    in_qemu = vm.status.writes or () if isinstance(vm.status, VmStatus) else ()
+    wanted = {None, *vm.node.volumes_in_use, *(va.volume for va in vm.attachments)}
+    return covered.slot in in_qemu and covered.volume not in wanted
 
 
 PLAN = Plan(GUARDS, _prepare, needs_qemu=True, is_fenced=True)

@@ -13,18 +13,21 @@ from msgspec.structs import replace
 from csi_ghost.diagnosis.findings import Kind
 from csi_ghost.diagnosis.report import Report
 from csi_ghost.errors import ApiError
+from csi_ghost.hazards.reasons import Reason
+from csi_ghost.hazards.room import room
 from csi_ghost.kube import wire
-from csi_ghost.kube.objects import ORIGINAL_LIMIT, Cluster, Node
+from csi_ghost.kube.objects import LOWERED_LIMIT, ORIGINAL_LIMIT, Cluster, Node
 from csi_ghost.kube.writer import Page, decode
 from csi_ghost.ledger.entries import GHOST_ALERT, Attempt, Outcome
 from csi_ghost.ledger.ledger import Ledger
+from csi_ghost.ledger.mode import mode_of
 from csi_ghost.ledger.scope import Scope
 from csi_ghost.permissions import CSI_DRIVERS, CSI_NODES, Right, action_rights
 from csi_ghost.text import counted
-from csi_ghost.volumes import DRIVER, DRIVER_SLOTS
+from csi_ghost.volumes import DRIVER
 from remediator import guards, needs
 from remediator.action import Action, Plan, Scene, Subject, Write
-from remediator.case import Case, Hold, Policy, Reason
+from remediator.case import Case, Hold, Policy
 from remediator.guards import guard
 from remediator.observer import Observer
 from remediator.tools import Tools
@@ -48,7 +51,7 @@ class _CsiDriver(Struct):
 
 
 class _Goal(Struct, frozen=True):
-    """`original` is None if the annotation is to go."""
+    """`original` is None if the annotations are to go."""
 
     count: int | None
     original: int | None
@@ -64,6 +67,8 @@ def unsupported(case: Case) -> str | None:
         for attempt in attempts
     ):
         cause: str | None = _OLD_KUBERNETES
+    elif not case.policy.is_service and _service_is_off(case):
+        cause = "the running remediator does not carry out limit, so it would not follow this count"
     elif case.vm.node.attach_limit is None:
         cause = "the node has no count that could be restored"
     else:
@@ -77,7 +82,7 @@ def too_many_nodes(case: Case) -> str | None:
     nodes = [node for node in case.cluster.nodes.values() if node.driver_node_id is not None]
     limited, most = sum(node.original_limit is not None for node in nodes), max(len(nodes) // 3, 1)
     if case.vm.node.original_limit is None and limited >= most:
-        return f"{counted(limited, 'node')} of {len(nodes)} may be limited at once, and so many are"
+        return f"{limited} of {len(nodes)} nodes have a lowered count, which is the most allowed"
     return None
 
 
@@ -94,9 +99,7 @@ def unconfirmed(case: Case) -> str | None:
 
 
 LOWER_GUARDS = (
-    guards.storm,
-    guards.paused,
-    guards.ignored,
+    *guards.FIRST,
     guards.unverified_vm,
     guards.not_permitted,
     unsupported,
@@ -118,10 +121,12 @@ RAISE_GUARDS = (
 
 
 def adjust(tools: Tools, case: Case, new: Attempt) -> Write | None:
-    """One patch, of the count and the annotation together."""
+    """One patch, of the count and the annotations together."""
     node, kube = case.vm.node, tools.observer.kube
     findings = case.report.findings_by_vm()[case.disk.vm]
-    goal = _goal(Scene(case.vm, findings, case.cluster, case.ledger, case.policy, case.now))
+    goal = _goal(
+        Scene(case.vm, findings, case.report, case.cluster, case.ledger, case.policy, case.now)
+    )
     named = f"metadata.name={node.name}"
     stored = next(kube.list(CSI_NODES, Page[_CsiNode], fieldSelector=named), None)
     patch = stored and _patch(stored, node, goal)
@@ -171,7 +176,8 @@ def _patch(stored: _CsiNode, node: Node, goal: _Goal) -> dict[str, object] | Non
             if goal.count is not None:
                 driver = driver | {"allocatable": {"count": goal.count}}
         drivers.append(driver)
-    annotations = {ORIGINAL_LIMIT: None if goal.original is None else str(goal.original)}
+    notes = {ORIGINAL_LIMIT: str(goal.original), LOWERED_LIMIT: str(goal.count)}
+    annotations = dict.fromkeys(notes) if goal.original is None else notes
     metadata = {"resourceVersion": stored.metadata.resource_version, "annotations": annotations}
     return {"metadata": metadata, "spec": {"drivers": drivers}}
 
@@ -182,34 +188,47 @@ def _goal(scene: Scene) -> _Goal:
     if original is not None:
         if not _is_ours(scene, count, original):
             return _Goal(count, None, "The driver has registered a count of its own.")
-        if _is_off(scene.policy):
+        if _is_off(scene.policy) and not _is_lowered_again(scene):
             return _Goal(original, None, "The limit action is off, or this is a dry run.")
     highest = count if original is None else original
-    if vm.qemu_responsive is False or not vm.config.hotplugs_disks:
-        room, why = 0, "The VM cannot hot-plug a disk."
-    elif scene.of_kind(Kind.GHOST, Kind.DAMAGED_SLOT, Kind.QUARANTINED_SLOT, Kind.NO_FREE_SLOTS):
-        room = len(DRIVER_SLOTS - vm.config.entries.keys() - vm.damage.keys())
-        why = f"The VM has only {counted(room, 'free slot')}."
-    else:
+    unplugs_fail = scene.ledger.last_detach_failed(vm.vm.id) and bool(scene.of_kind(Kind.GHOST))
+    space = room(vm, unplugs_fail=unplugs_fail)
+    if not (space.shortage or scene.of_kind(Kind.GHOST, Kind.DAMAGED_SLOT, Kind.QUARANTINED_SLOT)):
         return _Goal(highest, None, "Its cause is gone.")
-    fits = len(vm.attachments) + room
+    fits, why = (
+        len(vm.attachments) + space.free,
+        f"The VM has only {counted(space.free, 'free slot')}",
+    )
+    why += f": {space.shortage.detail}." if space.shortage else "."
     if highest is not None and fits >= highest:
         return _Goal(highest, None, "The VM can take that many again.")
     return _Goal(fits, highest, why)
+
+
+def _service_is_off(case: Case) -> bool:
+    mode = mode_of(case.ledger, case.now)
+    service = None if mode.state == "absent" else mode.presence
+    return service is not None and (service.dry_run or NAME not in service.actions)
 
 
 def _is_off(policy: Policy) -> bool:
     return policy.is_service and not policy.carries_out(NAME)
 
 
+def _is_lowered_again(scene: Scene) -> bool:
+    """Once this process has restored a count, a live replica that lowers it again is left to it."""
+    ours = (a for a in scene.ledger.attempts_of(NAME) if a.by == scene.policy.holder)
+    return any(a.outcome is Outcome.DONE and a.disk.vm == scene.vm.vm.id for a in ours)
+
+
 def _is_ours(scene: Scene, count: int | None, original: int) -> bool:
     """The plugin resets the count whenever it registers, perhaps to a new one."""
-    attempts = [a for a in scene.ledger.attempts_of(NAME) if a.disk.k8s_node == scene.vm.node.name]
-    remembers = any(
-        attempt.step == _LOWERING and attempt.outcome is Outcome.DONE for attempt in attempts
-    )
-    is_known = not remembers or count in {original, *(attempt.count for attempt in attempts)}
-    return count is not None and count <= original and is_known
+    node = scene.vm.node
+    if node.lowered_limit is not None:
+        return count in (original, node.lowered_limit)
+    # Release 0.2.0 noted the lowered count in the ledger alone.
+    counts = {a.count for a in scene.ledger.attempts_of(NAME) if a.disk.k8s_node == node.name}
+    return count is not None and count <= original and (not counts or count in {original, *counts})
 
 
 def _is_lower(goal: _Goal, node: Node) -> bool:
@@ -248,6 +267,8 @@ def _subjects(scene: Scene) -> Iterator[Subject]:
     goal, rights = _goal(scene), list(_RIGHTS)
     aim = f"limited to {counted(goal.count or 0, 'volume')}"
     if _is_lower(goal, node):
+        if is_limited and _is_off(scene.policy):
+            return
         rights.append(needs.Need(Reason.UNSUPPORTED, _kubelet_sets_counts))
         yield Subject(scene.disk(), _LOWER, aim, goal.why, is_unasked=is_limited, needs=rights)
     elif is_limited and (goal.count, goal.original) != (node.attach_limit, node.original_limit):
@@ -263,5 +284,5 @@ def _standing(report: Report, _: Ledger, policy: Policy, _now: float) -> Iterato
 _LOWER = Plan(LOWER_GUARDS, adjust)
 _RAISE = Plan(RAISE_GUARDS, adjust)
 _SETTLE = Plan((), settle)
-_ALERTS = frozenset({GHOST_ALERT, "CsiGhostQemuUnresponsive", "CsiGhostVmNoFreeSlots"})
+_ALERTS = frozenset({GHOST_ALERT, "CsiGhostDamagedSlot", "CsiGhostQemuUnresponsive", "CsiGhostVmNoFreeSlots"})
 ACTION = Action(NAME, _ALERTS, _subjects, _standing, is_about_whole_vms=True)

@@ -9,7 +9,11 @@ from msgspec.structs import replace
 
 from csi_ghost.diagnosis.findings import Damage, Finding, Kind
 from csi_ghost.diagnosis.report import Report
-from csi_ghost.errors import Unknown
+from csi_ghost.hazards.hazard import Hazard
+from csi_ghost.hazards.reasons import Reason
+from csi_ghost.hazards.stale import stale_entries
+from csi_ghost.hazards.undoing import boot_hazards, revert_hazards
+from csi_ghost.hazards.use import foreign_hazards
 from csi_ghost.ledger.entries import GHOST_ALERT, TRIED_FOR, Attempt, Disk, Outcome
 from csi_ghost.ledger.ledger import Ledger
 from csi_ghost.ledger.scope import Scope
@@ -18,26 +22,33 @@ from csi_ghost.proxmox.vms import Entry, QemuView, VmConfig
 from csi_ghost.volumes import SLOTS
 from remediator import guards, needs
 from remediator.action import Action, Plan, Scene, Subject, Write
-from remediator.case import Case, Policy, Reason
+from remediator.case import Case, Hold, Policy
 from remediator.guards import guard
 from remediator.tools import Tools
 from remediator.writes import placeholder
 from remediator.writes.placeholder import NAME, PLACING
 from remediator.writes.write import Written, write
 
-_REVERTING, _RELEASING, _MENDING = "revert", "release", "mend"
+_REVERTING, _COVERING, _RELEASING, _MENDING = "revert", "cover", "release", "mend"
+_OF_A_PLACEHOLDER = (PLACING, _COVERING, _MENDING)
 
 
-@guard(Reason.NOT_FROM_DRIVER)
-def not_from_driver(case: Case) -> str | None:
+def _foreign(case: Case) -> list[Hazard]:
     """What a person attached, or is removing, is theirs."""
-    entry = case.entry
-    return guards.foreign(case.vm, entry) if entry else None
+    return foreign_hazards(case.vm, case.entry) if case.entry else []
+
+
+def _boot(case: Case) -> list[Hazard]:
+    return boot_hazards(case.vm.config, case.slot)
+
+
+[not_from_driver] = guards.asking(_foreign, Reason.NOT_FROM_DRIVER)
+[boot_order] = guards.asking(_boot, Reason.BOOT_ORDER)
 
 
 @guard(Reason.SLOT_IN_USE)
 def slot_in_use(case: Case) -> str | None:
-    """A placeholder never goes over, and a release never deletes, a disk that QEMU holds."""
+    """A slot with a disk in it has no leak, and a release would unplug that disk."""
     if case.slot in (case.status.writes or {}) and not _is_our_cdrom(case.entry):
         return "QEMU holds a disk in this slot"
     return None
@@ -57,13 +68,11 @@ def slot_damaged(case: Case) -> str | None:
     is_dropped = _is_our_cdrom(case.entry) and case.slot not in (case.status.writes or {})
     if is_dropped and (not isinstance(view, QemuView) or case.slot in view.leftover):
         return "QEMU has dropped the placeholder, and may not have cleaned up after it"
+    ours = [a for a in case.ledger.attempts_of(NAME) if a.disk.key == case.disk.key]
+    was_covered = any(attempt.step == _COVERING for attempt in ours)
+    if was_covered and isinstance(view, QemuView) and case.slot in view.leftover:
+        return "the guest has yet to release the controller of the disk under the placeholder"
     return None
-
-
-@guard(Reason.BOOT_ORDER)
-def boot_order(case: Case) -> str | None:
-    """The placeholder's writes queue a change of the boot order, which we must be able to undo."""
-    return placeholder.boot_obstacle(case.vm.config, case.slot)
 
 
 @guard(Reason.BACKOFF)
@@ -72,7 +81,13 @@ def backoff(case: Case) -> str | None:
     for attempt in case.ledger.attempts_of("detach"):
         if attempt.may_yet_land(case.now) and attempt.disk.key == case.disk.key:
             return "a delete of this disk went unanswered, and may yet land"
-    return "a fence for this disk still stands" if case.fences else guards.backoff.check(case)
+    return guards.backoff.check(case)
+
+
+@guard(Reason.BACKOFF)
+def fenced(case: Case) -> str | None:
+    """Its unplug may not be over."""
+    return "a fence for this disk still stands" if case.fences else None
 
 
 @guard(Reason.UNCONFIRMED)
@@ -84,7 +99,7 @@ def unconfirmed(case: Case) -> str | None:
     return "its write went unanswered, and may yet land" if case.now < attempt.lands_by else None
 
 
-_SHARED = (guards.storm, guards.paused, guards.ignored, guards.unverified_vm)
+_SHARED = (*guards.FIRST, guards.unverified_vm)
 _VM = (guards.vm_locked, guards.vm_protected, guards.vm_stopped, guards.hotplug_disabled)
 _LAST = (guards.not_permitted, backoff, guards.unconfirmed, guards.budget, guards.dry_run)
 REVERT_GUARDS = (
@@ -92,6 +107,7 @@ REVERT_GUARDS = (
     not_from_driver,
     guards.vm_locked,
     guards.vm_stopped,
+    fenced,
     *_LAST,
 )
 PLACE_GUARDS = (
@@ -100,8 +116,10 @@ PLACE_GUARDS = (
     slot_in_use,
     *_VM,
     boot_order,
+    fenced,
     *_LAST,
 )
+COVER_GUARDS = (*_SHARED, not_from_driver, *_VM, boot_order, *_LAST)
 RELEASE_GUARDS = (
     *_SHARED,
     slot_in_use,
@@ -111,6 +129,7 @@ RELEASE_GUARDS = (
     *_VM,
     slot_damaged,
     boot_order,
+    fenced,
     *_LAST,
 )
 # These only finish what we began, so neither a pause nor the cap holds them.
@@ -127,6 +146,11 @@ def place(tools: Tools, case: Case, new: Attempt) -> Write:
     return Write(attempt, lambda: placeholder.place(tools, case.vm, attempt))
 
 
+def cover(tools: Tools, case: Case, new: Attempt) -> Write:
+    attempt = placeholder.draft(new, case.slot, _COVERING)
+    return Write(attempt, lambda: placeholder.place(tools, case.vm, attempt))
+
+
 def release(tools: Tools, case: Case, new: Attempt) -> Write:
     return _put(tools, case, replace(new, step=_RELEASING), delete=case.disk.slot)
 
@@ -135,7 +159,12 @@ def settle(tools: Tools, case: Case, new: Attempt) -> Write:
     """After a crash, or a write that went unanswered."""
     attempt = case.attempt or replace(new, step=_MENDING, counts_until=0)
     attempt = replace(attempt, lands_by=new.lands_by)
-    return Write(attempt, lambda: _judge(tools, case, attempt, Written(None, case.vm.config)))
+
+    def send() -> Attempt | Hold:
+        after = _judge(tools, case, attempt, Written(None, case.vm.config))
+        return after if after.lands_by else Hold(Reason.VM_LOCKED, after.detail)
+
+    return Write(attempt, send)
 
 
 def _put(tools: Tools, case: Case, attempt: Attempt, **params: str) -> Write:
@@ -150,11 +179,12 @@ def _put(tools: Tools, case: Case, attempt: Attempt, **params: str) -> Write:
 
 def _judge(tools: Tools, case: Case, attempt: Attempt, first: Written) -> Attempt:
     written = placeholder.mend(tools, case.vm, first, case.slot)
-    config, why = written.config, str(first.error or written.error or "")
-    if written.is_unanswered or isinstance(config, Unknown):
-        return attempt
-    if attempt.step in (PLACING, _MENDING):
-        return placeholder.conclude(attempt, config, why)
+    if still_open := placeholder.unsettled(attempt, written):
+        return still_open
+    if attempt.step in _OF_A_PLACEHOLDER:
+        return placeholder.conclude(attempt, written)
+    config, why = written.config, first.error or written.error or ""
+    assert isinstance(config, VmConfig)
     if not _took_effect(attempt, config):
         return attempt.ended(Outcome.FAILED, f"the {attempt.step} had no effect. {why}".strip())
     if attempt.step == _RELEASING:
@@ -203,25 +233,32 @@ def _subjects(scene: Scene) -> Iterator[Subject]:
         if slot is None or slot in busy or (slot in config.entries and slot not in ghosts):
             continue
         is_hidden = slot in ghosts and config.entries[slot].pending_delete
-        if vm.damage[slot] is Damage.LEAK and not (
-            is_hidden and placeholder.boot_obstacle(config, slot)
-        ):
+        if vm.damage[slot] is Damage.LEAK and not (is_hidden and boot_hazards(config, slot)):
             busy.add(slot)
             rights = needs.to_cover(vm.vm.id)
             disk, aim = scene.disk(finding), "given a placeholder"
             yield Subject(disk, _PLACE, aim, finding.detail, finding, needs=rights)
+    for entry in stale_entries(vm):
+        if entry.pending_delete and entry.slot not in busy:
+            yield from _of_hidden(scene, entry, ghosts.get(entry.slot))
+
+
+def _of_hidden(scene: Scene, entry: Entry, ghost: Finding | None) -> Iterator[Subject]:
+    """`detach` finishes a ghost's removal if it can. Nothing finishes that of a second entry."""
+    vm, volume = scene.vm, entry.drive.volume
+    twice = (f for f in scene.of_kind(Kind.DUPLICATE_SLOT) if f.volume == volume)
     backs_off = any(b.vm == vm.vm.id for b in scene.ledger.active_backoffs(scene.now))
-    for slot, ghost in ghosts.items():
-        if slot is None or slot in busy or ghost.volume is None:
-            continue
-        cannot_finish = vm.qemu_responsive is False or backs_off or slot in vm.damage
-        if config.entries[slot].pending_delete and cannot_finish:
-            why = (
-                "Its removal is pending and cannot finish now, so the driver would reuse its slot."
-            )
-            rights = needs.to_set(vm.vm.id, ghost.volume)
-            aim = "put back in the driver's view"
-            yield Subject(scene.disk(ghost), _REVERT, aim, why, ghost, needs=rights)
+    can_finish = ghost and not (vm.qemu_responsive is False or backs_off or entry.slot in vm.damage)
+    if can_finish or volume is None or not (finding := ghost or next(twice, None)):
+        return
+    disk = replace(scene.disk(finding), slot=str(entry.slot))
+    why = "Its removal is pending and cannot finish now, so the driver would reuse its slot."
+    if revert_hazards(vm, entry, scene.report):
+        rights = [needs.privilege(vm.vm.id, name) for name in (DETACH, CDROM)]
+        yield Subject(disk, _COVER, "covered by a placeholder", why, finding, needs=rights)
+    else:
+        rights = needs.to_set(vm.vm.id, volume)
+        yield Subject(disk, _REVERT, "put back in the driver's view", why, finding, needs=rights)
 
 
 def _of_placeholder(scene: Scene, finding: Finding, entry: Entry) -> Iterator[Subject]:
@@ -247,7 +284,7 @@ def _lately_placed(ledger: Ledger, now: float) -> list[Attempt]:
     """The last attempt on each slot, if it wrote or mended a placeholder."""
     latest = {(attempt.disk.vm, attempt.disk.slot): attempt for attempt in ledger.attempts_of(NAME)}
     recent = (attempt for attempt in latest.values() if now - attempt.started_at < TRIED_FOR)
-    return [attempt for attempt in recent if attempt.step in (PLACING, _MENDING)]
+    return [attempt for attempt in recent if attempt.step in _OF_A_PLACEHOLDER]
 
 
 def _standing(report: Report, ledger: Ledger, policy: Policy, now: float) -> Iterator[Scope]:
@@ -258,9 +295,11 @@ def _standing(report: Report, ledger: Ledger, policy: Policy, now: float) -> Ite
     yield from (attempt.disk.scope for attempt in _lately_placed(ledger, now))
 
 
-_REVERT = Plan(REVERT_GUARDS, revert)
+_REVERT = Plan(REVERT_GUARDS, revert, reads_region=True)
+_COVER = Plan(COVER_GUARDS, cover)
 _PLACE = Plan(PLACE_GUARDS, place, needs_qemu=True)
 _RELEASE = Plan(RELEASE_GUARDS, release, needs_qemu=True)
 _SETTLE = Plan(SETTLE_GUARDS, settle)
 _MEND = Plan(MEND_GUARDS, settle)
-ACTION = Action(NAME, frozenset({"CsiGhostDamagedSlot", GHOST_ALERT}), _subjects, _standing)
+_ALERTS = frozenset({"CsiGhostDamagedSlot", "CsiGhostDuplicateSlot", GHOST_ALERT})
+ACTION = Action(NAME, _ALERTS, _subjects, _standing)

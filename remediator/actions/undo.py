@@ -1,81 +1,99 @@
-"""Puts a detached disk back. Setting an occupied slot would unplug the disk that is in it."""
+"""`undo`: puts a detached disk back. Only `ghostctl undo` asks for it, for one attempt."""
 
 import shlex
+from collections.abc import Iterable, Iterator
+
+from msgspec.structs import replace
 
 from csi_ghost.clock import rfc3339
-from csi_ghost.diagnosis.report import NodeVm, Report
+from csi_ghost.diagnosis.report import NodeVm
 from csi_ghost.errors import Unknown, or_unknown
-from csi_ghost.kube.objects import Cluster
-from csi_ghost.ledger.entries import Attempt
-from csi_ghost.proxmox.vms import QemuView, VmStatus
-from csi_ghost.proxmox.writer import Proxmox
-from csi_ghost.reading import Reader
-from csi_ghost.volumes import SLOTS, VolumeId
-from remediator import needs
-from remediator.guards import other_holder
+from csi_ghost.hazards.hazard import Hazard
+from csi_ghost.hazards.reasons import Reason
+from csi_ghost.hazards.undoing import replug_hazards
+from csi_ghost.ledger.entries import DETACH, UNDO, Attempt, Outcome
+from csi_ghost.volumes import VolumeId
+from remediator import guards, needs
+from remediator.action import Action, Plan, Scene, Subject, Write
+from remediator.case import Case
+from remediator.guards import guard
+from remediator.tools import Tools
 from remediator.writes.write import write
 
 
-def obstacle(attempt: Attempt, vm: NodeVm, report: Report, now: float) -> str | None:
-    """Why the disk may not go back into its slot."""
-    cluster, status, config = report.snapshot.cluster, vm.status, vm.config
-    slot, volume = SLOTS[attempt.disk.slot], VolumeId.parse(attempt.disk.volume)
-    assert isinstance(cluster, Cluster)
-    assert isinstance(status, VmStatus)
-    assert volume is not None
-    if attempt.may_yet_land(now):
-        return f"a delete of this disk may yet land, until {rfc3339(attempt.lands_by)} at least"
-    if any(fence.volume == volume for fence in cluster.fences):
+@guard(Reason.BACKOFF)
+def unplug_not_over(case: Case) -> str | None:
+    for attempt in case.ledger.attempts_of(DETACH):
+        if attempt.disk.key == case.disk.key and attempt.may_yet_land(case.now):
+            return f"a delete of this disk may yet land, until {rfc3339(attempt.lands_by)} at least"
+    if any(fence.volume == case.volume for fence in case.cluster.fences):
         return "its fence still stands, so its unplug may not be over"
-    if vm.doubt or vm.node.name != attempt.disk.k8s_node:
-        return f"{vm.vm.id} may no longer be {attempt.disk.k8s_node}"
-    for entry in config.entries.values():
-        if any(drive.volume == volume for drive in entry.drives):
-            return f"the disk is in the VM's config already, in {entry.slot}"
-    if slot in config.entries:
-        return f"{slot} has changed: it holds {config.entries[slot].drive.file}"
-    for node, attachments in cluster.attachments.items():
-        for va in attachments:
-            if va.volume == volume:
-                return f"the volume is attached to {node}"
-            if node == vm.node.name and va.slot == slot:
-                return f"VolumeAttachment {va.name} names {slot}, so its pod would mount this disk"
-    if not status.is_running or status.writes is None:
-        return vm.unseen
-    if config.lock or not config.hotplugs_disks:
-        return "the VM is locked, or its hotplug option lacks `disk`"
-    if slot in status.writes:
-        return f"QEMU holds a disk in {slot}"
-    if isinstance(view := vm.monitor, QemuView) and slot in view.leaked | view.leftover:
-        return f"{slot} is damaged, so the disk would fail to attach or be ejected"
-    return other_holder(report, vm.vm.id, volume, cluster.volumes.get(volume, ()))
+    return None
 
 
-def missing_right(reader: Reader, attempt: Attempt) -> Unknown | None:
-    volume = VolumeId.parse(attempt.disk.volume)
-    wanted = needs.to_set(attempt.disk.vm, volume) if volume else []
-    return next(needs.refusals(reader, wanted), None)
+@guard(Reason.UNVERIFIED_VM)
+def other_node(case: Case) -> str | None:
+    is_same = case.vm.node.name == case.disk.k8s_node
+    return None if is_same else f"{case.disk.vm} is no longer {case.disk.k8s_node}"
 
 
-def command(attempt: Attempt, vm: NodeVm) -> str:
+def _replugging(case: Case) -> Iterable[Hazard]:
+    assert case.volume is not None
+    found = replug_hazards(case.vm, case.slot, case.volume, case.report)
+    return guards.as_far_as_read(found, case)
+
+
+GUARDS = (
+    guards.unsupported_driver,
+    unplug_not_over,
+    other_node,
+    *guards.asking(_replugging, *Reason),
+    guards.not_permitted,
+)
+
+
+def action(detach: Attempt) -> Action:
+    volume = VolumeId.parse(detach.disk.volume)
+    assert volume is not None
+
+    def prepare(tools: Tools, case: Case, new: Attempt) -> Write:
+        attempt = replace(new, drive=detach.drive, counts_until=0)
+        return Write(attempt, lambda: attempt.ended(*_plug(tools, case, detach.drive)))
+
+    plan = Plan(GUARDS, prepare, reads_region=True)
+
+    def subjects(scene: Scene) -> Iterator[Subject]:
+        if scene.vm.vm.id == detach.disk.vm:
+            rights = needs.to_set(detach.disk.vm, volume)
+            yield Subject(detach.disk, plan, "put back", f"It undoes {detach.id}.", needs=rights)
+
+    return Action(UNDO, frozenset(), subjects)
+
+
+def command(detach: Attempt, vm: NodeVm) -> str:
     """The same write for a Proxmox host. It is refused once the config has changed."""
-    setting = [f"--{attempt.disk.slot}", attempt.drive, "--digest", vm.config.digest]
-    return shlex.join(["qm", "set", str(attempt.disk.vmid), *setting])
+    setting = [f"--{detach.disk.slot}", detach.drive, "--digest", vm.config.digest]
+    return shlex.join(["qm", "set", str(detach.disk.vmid), *setting])
 
 
-def plug(proxmox: Proxmox, attempt: Attempt, vm: NodeVm) -> str | None:
-    """Returns what went wrong. A 200 proves nothing, so QEMU has the last word."""
-    slot = SLOTS[attempt.disk.slot]
-    written = write(proxmox, vm.vm, vm.config.digest, **{str(slot): attempt.drive})
+def _plug(tools: Tools, case: Case, drive: str) -> tuple[Outcome, str]:
+    """A 200 proves nothing, so QEMU has the last word."""
+    proxmox, vm, slot = tools.proxmox(case.disk.vm), case.vm.vm, case.slot
+    written = write(proxmox, vm, case.vm.config.digest, **{str(slot): drive})
+    if written.is_rejected:
+        return Outcome.REJECTED, str(written.error)
+    if written.is_unanswered:
+        return Outcome.UNKNOWN, str(written.error)
     if written.error:
-        config = written.config
-        left = None if isinstance(config, Unknown) else config.entries.get(slot)
-        is_ours = left and left.pending_add and str(left.drive.volume) == attempt.disk.volume
-        # A returning pod would adopt an entry that is only pending, and never get its disk.
-        if is_ours and not written.is_unanswered and not isinstance(config, Unknown):
-            write(proxmox, vm.vm, config.digest, revert=str(slot))
-        return str(written.error)
-    status = or_unknown(proxmox.status, vm.vm)
+        if not isinstance(config := written.config, Unknown):
+            left = config.entries.get(slot)
+            # A returning pod would adopt an entry that is only pending, and never get its disk.
+            if left and left.pending_add and left.drive.volume == case.volume:
+                write(proxmox, vm, config.digest, revert=str(slot))
+        return Outcome.FAILED, str(written.error)
+    status = or_unknown(proxmox.status, vm)
     if isinstance(status, Unknown):
-        return f"Proxmox accepted it, but QEMU could not be checked: {status.cause}"
-    return None if slot in (status.writes or ()) else "Proxmox accepted it, but QEMU lacks the disk"
+        return Outcome.UNKNOWN, f"Proxmox accepted it, but QEMU was not checked: {status.cause}"
+    if slot not in (status.writes or ()):
+        return Outcome.FAILED, "Proxmox accepted it, but QEMU lacks the disk"
+    return Outcome.DONE, "the disk is back, and QEMU has it"

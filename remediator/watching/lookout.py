@@ -1,8 +1,8 @@
 """Looks at the VMs that there is work on, and builds a case for each action's subjects there.
 
 All that a case says of its VM was read for that look. Kubernetes comes from the cache, except in
-`look_again`, on which every write rests. Earlier reads of other VMs serve only to find a storm, a
-twin's uuid, or a disk that two VMs hold.
+`look_again`, on which every write rests. Earlier reads of other VMs serve only to find a storm or
+a twin's uuid, and to foresee a hold.
 """
 
 from collections import defaultdict
@@ -14,6 +14,7 @@ from msgspec import Struct
 from csi_ghost.clock import Clock
 from csi_ghost.diagnosis.report import NodeVm, Report
 from csi_ghost.errors import Unknown
+from csi_ghost.hazards.reasons import Reason
 from csi_ghost.kube.objects import Pod
 from csi_ghost.ledger.entries import Disk
 from csi_ghost.ledger.ledger import Ledger
@@ -21,7 +22,7 @@ from csi_ghost.ledger.scope import Scope
 from csi_ghost.proxmox.vms import VmId, VmStatus
 from remediator import aftermath
 from remediator.action import Action, Plan, Scene, Subject
-from remediator.case import Case, Hold, Policy, Reason, Sighting
+from remediator.case import Case, Hold, Policy, Sighting
 from remediator.needs import Needs
 from remediator.observer import Observer
 from remediator.watching.focus import Focus
@@ -75,15 +76,24 @@ class Lookout:
         self._had_subjects = any(look.cases for look in looks.values())
         return looks
 
-    def look_again(self, vm: VmId, asked: Asked, ledger: Ledger | Unknown) -> dict[str, Look]:
+    def look_again(
+        self, vm: VmId, asked: Asked, ledger: Ledger | Unknown, whole_region: bool
+    ) -> dict[str, Look]:
         self._needs.forget()
-        return self.look_at({vm}, asked, ledger, consistent=True)
+        return self.look_at({vm}, asked, ledger, consistent=True, whole_region=whole_region)
 
     def look_at(
-        self, vms: Set[VmId], asked: Asked, ledger: Ledger | Unknown, *, consistent: bool = False
+        self,
+        vms: Set[VmId],
+        asked: Asked,
+        ledger: Ledger | Unknown,
+        *,
+        consistent: bool = False,
+        whole_region: bool = False,
     ) -> dict[str, Look]:
         started = self._clock.uptime()
-        report = self._latest = self._observer.look(vms, consistent=consistent)
+        report = self._observer.look(vms, consistent=consistent, whole_region=whole_region)
+        self._latest = report
         judged = [vm for vm in report.vms if vm.vm.id in vms]
         every = list(self._subjects(judged, report, ledger))
         found = [one for one in every if self._is_wanted(one, asked)]
@@ -100,7 +110,7 @@ class Lookout:
             sighting = sightings.get((one.subject.plan, disk), Sighting())
             subjects[one.action][disk] = one.subject
             cases[one.action][disk] = failure or self._case(
-                one, report, pods[disk.k8s_node], ledger, sighting
+                one, report, pods[disk.k8s_node], ledger, sighting, whole_region
             )
         missed = self._targets(asked, ledger, report) - vms
         return {name: Look(report, cases[name], missed, subjects[name], vms) for name in cases}
@@ -152,7 +162,7 @@ class Lookout:
         cluster = report.snapshot.cluster
         for vm in vms:
             assert not isinstance(cluster, Unknown)
-            scene = Scene(vm, findings[vm.vm.id], cluster, known, self._policy, now)
+            scene = Scene(vm, findings[vm.vm.id], report, cluster, known, self._policy, now)
             for action in self._actions:
                 yield from (_Found(action.name, s, vm) for s in action.subjects(scene))
 
@@ -212,6 +222,7 @@ class Lookout:
         pods: Sequence[Pod] | Unknown,
         ledger: Ledger | Unknown,
         sighting: Sighting,
+        has_read_region: bool,
     ) -> Case:
         subject, status, cluster = found.subject, found.vm.status, report.snapshot.cluster
         assert isinstance(status, VmStatus)
@@ -234,6 +245,7 @@ class Lookout:
             cluster=cluster,
             report=report,
             is_surveyed=self.survey.is_complete and not self._was_idle,
+            has_read_region=has_read_region,
             sighting=sighting,
             storm_seen_at=now if report.is_storm else self.survey.storm_seen_at,
             ledger=ledger,

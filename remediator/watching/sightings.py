@@ -8,7 +8,8 @@ from collections.abc import Container, Mapping, Set
 from msgspec import Struct
 
 from csi_ghost.diagnosis.report import NodeVm
-from csi_ghost.ledger.entries import QUIET_FOR, Disk
+from csi_ghost.hazards.use import QUIET_FOR
+from csi_ghost.ledger.entries import Disk
 from csi_ghost.proxmox.vms import VmId, VmStatus
 from csi_ghost.volumes import SLOTS
 from remediator.case import Sighting

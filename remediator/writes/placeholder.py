@@ -18,16 +18,6 @@ NAME = "quarantine"
 PLACING = "placeholder"
 
 
-def boot_obstacle(config: VmConfig, slot: Slot) -> str | None:
-    if config.boot_order is None:
-        return "the VM has no `boot: order=`, and a CD-ROM could then keep it from booting"
-    if slot in config.boot_slots:
-        return "the slot is in the VM's boot order"
-    if config.pending_boot is not None:
-        return "a change of the boot order is pending, and would be lost"
-    return None
-
-
 def mending(config: VmConfig, slot: Slot) -> str | None:
     """The key to revert next, if a write of ours has left one pending."""
     entry = config.entries.get(slot)
@@ -38,8 +28,8 @@ def mending(config: VmConfig, slot: Slot) -> str | None:
     return "boot" if config.pending_boot == f"order={ours}" else None
 
 
-def draft(new: Attempt, slot: Slot) -> Attempt:
-    return replace(new, action=NAME, step=PLACING, disk=replace(new.disk, slot=str(slot)))
+def draft(new: Attempt, slot: Slot, step: str = PLACING) -> Attempt:
+    return replace(new, action=NAME, step=step, disk=replace(new.disk, slot=str(slot)))
 
 
 def place(tools: Tools, vm: NodeVm, attempt: Attempt) -> Attempt:
@@ -49,9 +39,7 @@ def place(tools: Tools, vm: NodeVm, attempt: Attempt) -> Attempt:
     if written.is_rejected:
         return attempt.ended(Outcome.REJECTED, str(written.error))
     written = mend(tools, vm, written, SLOTS[slot])
-    if written.is_unanswered or isinstance(written.config, Unknown):
-        return attempt  # A later look settles it.
-    return conclude(attempt, written.config, str(written.error or ""))
+    return unsettled(attempt, written) or conclude(attempt, written)
 
 
 def mend(tools: Tools, vm: NodeVm, written: Written, slot: Slot) -> Written:
@@ -66,8 +54,18 @@ def mend(tools: Tools, vm: NodeVm, written: Written, slot: Slot) -> Written:
     return written
 
 
-def conclude(attempt: Attempt, config: VmConfig, why: str) -> Attempt:
-    slot = SLOTS[attempt.disk.slot]
+def unsettled(attempt: Attempt, written: Written) -> Attempt | None:
+    """The attempt stays open if a write may yet land, or a lock kept us from mending."""
+    if written.is_unanswered or isinstance(written.config, Unknown):
+        return attempt
+    if written.is_rejected and mending(written.config, SLOTS[attempt.disk.slot]):
+        return replace(attempt, lands_by=0, detail=str(written.error))
+    return None
+
+
+def conclude(attempt: Attempt, written: Written) -> Attempt:
+    config, slot, why = written.config, SLOTS[attempt.disk.slot], written.error
+    assert isinstance(config, VmConfig)
     entry = config.entries.get(slot)
     if str(slot) in (config.boot_order or ()):
         trouble = f"{slot} has reached the VM's live boot order; take it out with `qm set --boot`"

@@ -11,15 +11,16 @@ from msgspec.structs import replace
 
 from csi_ghost.diagnosis.report import NodeVm
 from csi_ghost.errors import Unknown, or_unknown
+from csi_ghost.hazards.undoing import revert_hazards
 from csi_ghost.ledger.entries import Attempt, Disk, Exposure, Outcome
 from csi_ghost.ledger.ledger import Ledger
 from csi_ghost.proxmox.vms import Entry, VmConfig
 from csi_ghost.volumes import SLOTS
-from remediator import needs
 from remediator.tools import Tools
 from remediator.writes.write import write
 
 _PUT_BACK_TRIES = 3
+_EJECT_OUTSTANDING = "error on hot-unplugging device"
 _IN_QEMU = {
     True: "QEMU still holds a disk in the slot",
     False: "QEMU has dropped the disk, so the slot may be damaged",
@@ -36,24 +37,27 @@ class Unplug:
         self._config: VmConfig | Unknown = vm.config
         self._disk = replace(attempt.disk, slot=str(entry.slot))
         exposure = Exposure(attempt.id, self._disk, tools.clock.now(), attempt.lands_by)
+        self.left_an_eject = False
         self.exposure = None if entry.pending_add else exposure
-        # Asked now, since every moment between a failure and its revert is the driver's chance.
-        volume = entry.drive.volume
-        wanted = needs.to_set(vm.vm.id, volume) if volume and self.exposure else []
-        missing = (r.cause for r in needs.refusals(tools.observer, wanted) if r.status == 403)
-        self._refusal = next(missing, None)
 
     def run(self) -> tuple[Outcome, str]:
         outcome, detail = self._delete()
-        is_as_found = outcome is Outcome.REJECTED
+        is_as_found, taker = outcome is Outcome.REJECTED, ""
         if outcome is Outcome.FAILED:
+            self.left_an_eject = _EJECT_OUTSTANDING in detail
             # What the driver had hidden becomes ours to put back once we may have damaged it.
             is_as_found = self._entry.pending_delete and self.qemu_holds_it is True
-            if self.exposure and not is_as_found:
-                detail += self._put_back()
-            detail += f"; {_IN_QEMU[self.qemu_holds_it]}"
+            note = self._put_back() if self.exposure and not is_as_found else ""
+            if taker := self._taker():
+                note = f"; the driver has taken the slot for {taker}"
+                if self.left_an_eject:
+                    is_as_found = False
+                    note += ", which the guest may yet eject"
+                else:
+                    taker = ""
+            detail += f"{note}; {_IN_QEMU[self.qemu_holds_it]}"
         if self.exposure:
-            self._settle(self.exposure, outcome, is_as_found)
+            self._settle(replace(self.exposure, taken_by=taker), outcome, is_as_found)
         return outcome, detail
 
     @cached_property
@@ -88,28 +92,44 @@ class Unplug:
 
     def _put_back(self) -> str:
         """Never after `unknown`, and never over a disk that the driver has since put there."""
-        config, trouble, vm, slot = self._config, self._refusal, self._vm.vm, self._entry.slot
-        has_reverted = False
+        config, vm, slot = self._config, self._vm.vm, self._entry.slot
+        trouble, has_reverted = self._why_not_plain(), False
         for _ in range(0 if trouble else _PUT_BACK_TRIES):
             if isinstance(config, Unknown):
                 config = or_unknown(self._proxmox.config, vm)
                 continue
-            if not (is_hidden(config, self._disk) and config.entries[slot].pending_delete):
+            if not (_is_hidden(config, self._disk) and config.entries[slot].pending_delete):
                 break
             written = write(self._proxmox, vm, config.digest, revert=str(slot))
-            config, trouble, has_reverted = written.config, str(written.error or ""), True
+            config, trouble, has_reverted = (
+                written.config,
+                str(written.error or ""),
+                not written.error,
+            )
             if not written.is_rejected:
                 break
         self._config = config
-        if isinstance(config, Unknown) or is_hidden(config, self._disk):
+        if isinstance(config, Unknown) or _is_hidden(config, self._disk):
             return f"; its entry was not put back{f' ({trouble})' if trouble else ''}"
         return "; its entry was put back" if has_reverted else ""
 
+    def _why_not_plain(self) -> str:
+        """Only what was there is put back. A plain entry is plugged in at the VM's next start."""
+        if not self._entry.is_leaving:
+            return ""
+        report = self._tools.observer.look({self._disk.vm}, whole_region=True)
+        vm = next((vm for vm in report.vms if vm.vm.id == self._disk.vm), self._vm)
+        return next((hazard.detail for hazard in revert_hazards(vm, self._entry, report)), "")
+
+    def _taker(self) -> str:
+        """The volume that the driver has put into the slot in place of ours, if any."""
+        config, ours = self._config, self._entry.drive.volume
+        entry = None if isinstance(config, Unknown) else config.entries.get(self._entry.slot)
+        return entry.drive.file if entry and entry.drive.volume not in (ours, None) else ""
+
     def _settle(self, exposure: Exposure, outcome: Outcome, is_as_found: bool) -> None:
         config, may_land = self._config, outcome is Outcome.UNKNOWN
-        is_exposed = not is_as_found and (
-            isinstance(config, Unknown) or is_hidden(config, self._disk)
-        )
+        is_exposed = not is_as_found and (isinstance(config, Unknown) or exposes(config, exposure))
         seen = replace(exposure, is_hidden=is_exposed, lands_by=may_land * exposure.lands_by)
 
         def settled(ledger: Ledger) -> Ledger:
@@ -124,7 +144,14 @@ class Unplug:
             self._tools.announcer.exposed(seen)
 
 
-def is_hidden(config: VmConfig, disk: Disk) -> bool:
+def exposes(config: VmConfig, exposure: Exposure) -> bool:
+    """Its slot is still hidden, or still has the disk that an outstanding eject would take."""
+    entry = config.entries.get(SLOTS[exposure.disk.slot])
+    is_taken = entry is not None and entry.drive.file == (exposure.taken_by or None)
+    return is_taken or _is_hidden(config, exposure.disk)
+
+
+def _is_hidden(config: VmConfig, disk: Disk) -> bool:
     """The disk is in its slot, and the driver sees the slot as free or as another disk's."""
     entry = config.entries.get(SLOTS[disk.slot])
     if entry is None or str(entry.drive.volume) != disk.volume or entry.is_quarantined:

@@ -374,3 +374,18 @@ def test_a_copy_of_a_vm_that_cannot_be_read_is_not_taken_for_it(lab, name):
     copy = world.region().add_vm(900, name, uuid=uuid)
     copy.mount(copy.add_disk(world.create_volume().volid))
     assert lab.remediator().alert("worker-4").run(2 * MINUTE).held == {"unverified_vm": 1}
+
+
+def test_a_mounted_disk_that_was_written_just_before_the_first_look_waits_out_its_hour(lab, ghost):
+    ghost.vm.mount(ghost.slot, shows_in_agent=False)
+    ghost.vm.last_written(ghost.slot, ago=20)
+    replica = assert_held(lab, ghost, "guest_writing")
+    ghost.vm.unmount(ghost.slot)
+    lab.clock.sleep(55 * MINUTE)
+    assert 4 * MINUTE < seconds_until_gone(lab, replica, ghost) < 7 * MINUTE
+
+
+@pytest.mark.parametrize(("state", "ago"), [("hidden", 20), ("plain", 3601), ("plain", None)])
+def test_a_disk_that_the_driver_let_go_or_that_has_long_been_idle_goes_at_once(lab, state, ago):
+    ghost = lab.load("healthy").leave_ghost("worker-1", state, written_ago=ago)
+    assert seconds_until_gone(lab, lab.remediator().alert(), ghost) <= 65

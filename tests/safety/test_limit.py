@@ -3,7 +3,7 @@
 import pytest
 
 from simulator import DRIVER, Reply
-from tests.lab import MINUTE
+from tests.lab import LEDGER, MINUTE
 from tests.safety.acting import (
     OBSTACLES,
     RULES,
@@ -209,6 +209,33 @@ def test_the_count_comes_back_after_a_reset_of_the_ledger_and_a_conflict(lab, vm
     assert limit(lab) == (24, None)
 
 
-def test_ghostctl_warns_that_a_service_without_the_action_will_restore_the_count(lab, vm, command):
+def test_ghostctl_lowers_no_count_beside_a_service_that_would_not_follow_it(lab, vm, command):
     lab.remediator().look()
-    assert command("reconcile", "--action", "limit", "--apply").says("will restore")
+    assert command("reconcile", "--action", "limit", "--apply").says("kubectl cordon worker-1")
+    assert limit(lab) == (24, None)
+
+
+def test_a_live_replica_and_one_in_dry_run_do_not_fight_over_it(lab, vm):
+    live, dry = limited(lab), lab.remediator(dry_run=True, actions=["limit"], confirm_after=10)
+    for _ in range(60):
+        work(lab, live, 5), work(lab, dry, 5)
+    assert (limit(lab), len(patches(lab, "csinodes"))) == ((4, "24"), 3)
+    vm.monitor_stuck = False
+    work(lab, dry, MINUTE)
+    assert limit(lab) == (24, None)
+
+
+def test_a_count_that_the_driver_registered_stays_though_the_ledger_was_deleted(lab, vm):
+    limited(lab)
+    set_drivers(lab, count=10)
+    lab.world.kubernetes.erase(*LEDGER, "csi-ghost")
+    vm.monitor_stuck = False
+    work(lab, replica(lab, "limit"), MINUTE)
+    assert limit(lab) == (10, None)
+
+
+def test_a_vm_whose_unplugs_fail_is_limited_to_its_attachments(lab):
+    world = lab.load("wedged-unplug")
+    lab.grant()
+    work(lab, replica(lab), 2 * MINUTE)
+    assert limit(lab) == (len(world.node("worker-1").mounts), "24")

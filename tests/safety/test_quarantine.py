@@ -264,3 +264,27 @@ def test_the_boot_order_is_mended_even_if_a_late_attach_has_overwritten_the_plac
     assert "boot" in disk.vm.pending
     work(lab, lab.remediator(actions=["quarantine"]), 2 * MINUTE)
     assert "boot" not in disk.vm.pending
+
+
+def test_a_boot_order_that_proxmox_would_not_restore_holds_it_before_any_write(lab, world):
+    vm = world.fail_unplug("worker-1", "poisoned", entry=False).vm
+    vm.remove_disk("ide2")
+    vm.config["boot"] = "order=scsi0;ide2;net0"
+    assert_holds(lab, "quarantine", "boot_order")
+
+
+@pytest.mark.parametrize("lock", ["config", "file"])
+def test_the_boot_order_is_mended_as_soon_as_a_lock_goes(lab, world, lock):
+    vm = world.fail_unplug("worker-1", "poisoned", entry=False).vm
+
+    def set_lock(is_on):
+        vm.file_locked = is_on and lock == "file"
+        vm.config.pop("lock", None)
+        vm.config.update({"lock": "backup"} if is_on and lock == "config" else {})
+
+    lab.sim.after(lambda *_: set_lock(True), method="PUT", once=True)
+    started = replica(lab, "quarantine").run_until(lambda: lab.puts).run(10)
+    assert "boot" in vm.pending
+    set_lock(False)
+    started.run(5)
+    assert ("boot" in vm.pending, outcomes(started, "quarantine")) == (False, {"done": 1})

@@ -1,5 +1,8 @@
 """A pod that waits for a disk which Kubernetes calls attached gets that disk, and no other."""
 
+import os
+import signal
+
 import pytest
 
 from simulator import Reply
@@ -303,3 +306,54 @@ def test_a_pod_that_appears_elsewhere_does_not_keep_the_attachment_from_being_gi
     use_the_claim_elsewhere(lab, disk)
     work(lab, started, 6 * MINUTE)
     assert (lab.puts, statuses(lab)) == ([], [CLEARED, HANDED_BACK])
+
+
+def test_one_that_failed_blind_is_tried_again_once_the_monitor_shows_the_leak(lab, world):
+    lab.revoke("monitor")
+    disk = world.strand_pod("worker-1", "poisoned")
+    assert outcomes(work(lab, replica(lab), 5 * MINUTE), "reattach") == {"failed": 1}
+    lab.grant()
+    lab.clock.sleep(10 * MINUTE)
+    work(lab, replica(lab), 2 * MINUTE)
+    assert has_its_disk(disk)
+
+
+def test_one_that_a_backup_kept_from_its_delete_is_tried_again(lab, world):
+    disk = world.strand_pod("worker-1", "not-in-qemu")
+    started = until_cleared(lab)
+    disk.vm.config["lock"] = "backup"
+    assert (outcomes(work(lab, started, 11 * MINUTE), "reattach"), lab.puts) == ({"failed": 1}, [])
+    del disk.vm.config["lock"]
+    work(lab, started, 25 * MINUTE)
+    assert has_its_disk(disk)
+
+
+@pytest.mark.parametrize(
+    ("mode", "goes_on"), [("ReadWriteOncePod", True), ("ReadWriteOnce", False)]
+)
+def test_an_unscheduled_pod_holds_it_only_if_it_could_be_placed(lab, world, mode, goes_on):
+    disk = world.strand_pod("worker-1", "absent")
+    world.kubernetes.patch("persistentvolumes", disk.volume.pv, {"spec": {"accessModes": [mode]}})
+    uses = {"name": "data", "persistentVolumeClaim": {"claimName": disk.volume.claim}}
+    metadata = {"name": "second", "namespace": disk.volume.namespace}
+    world.kubernetes.create("pods", {"metadata": metadata, "spec": {"volumes": [uses]}})
+    work(lab, replica(lab, "reattach"), MINUTE)
+    assert has_its_disk(disk) == goes_on
+
+
+@pytest.mark.parametrize("signum", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_run_finishes_what_it_began_and_begins_no_more(lab, world, command, signum):
+    first, second = (world.strand_pod(f"worker-{n}", "not-in-qemu") for n in (1, 2))
+    lab.sim.after(lambda *_: os.kill(os.getpid(), signum), once=True, **STATUS)
+    lab.sim.after(lambda *_: world.settle(), **STATUS)
+    run = command("reconcile", "--action", "reattach", "--apply")
+    assert (run.status, run.says("1 done")) == (130, True)
+    assert sorted([has_its_disk(first), has_its_disk(second)]) == [False, True]
+    assert statuses(lab) == [CLEARED, HANDED_BACK]
+
+
+def test_a_live_run_that_lacks_a_right_fails_and_says_how_to_get_it(lab, world, command):
+    world.strand_pod("worker-1", "absent")
+    world.kubernetes.denied.add(("patch", "volumeattachments/status"))
+    run = command("reconcile", "--action", "reattach", "--apply")
+    assert (run.status, run.says("use an admin's kubeconfig, or list the action")) == (1, True)

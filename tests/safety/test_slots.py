@@ -197,3 +197,28 @@ def test_every_qm_set_line_that_is_printed_carries_a_digest(lab, ghost, command,
     assert f"ghostctl undo {detached}" in runs[1].out
     for line in re.findall(r"qm set .*", "\n".join(texts)):
         assert "--digest" in shlex.split(line)
+
+
+def test_an_undo_is_an_attempt_with_the_lease_and_a_record(lab, ghost, command, detached):
+    def holder():
+        return lab.world.kubernetes.get("leases", "csi-ghost", "csi-ghost")["spec"][
+            "holderIdentity"
+        ]
+
+    seen = []
+    lab.sim.before(lambda _: seen.append((holder(), lab.ledger["attempts"][-1])), method="PUT")
+    assert command("undo", detached, "--apply").status == 0
+    [(by, recorded)] = seen
+    assert (recorded["action"], recorded["by"], recorded["outcome"]) == ("undo", by, None)
+    history = json.loads(command("history", "-o", "json").out)["attempts"]
+    assert [(a["outcome"], a["undo"]) for a in history] == [("detached", None), ("done", None)]
+
+
+@pytest.mark.parametrize("fault", ["failed", "rejected"])
+def test_no_undo_is_offered_for_a_disk_that_never_left(lab, ghost, command, fault):
+    ghost.vm.unplug_fault, ghost.vm.file_locked = "timeout", fault == "rejected"
+    runs = [command("reconcile", "--apply"), command("status"), command("history")]
+    assert runs[0].says(f"1 {fault}")
+    runs += [command(name, "-o", "json") for name in ("status", "history")]
+    texts = [run.out + run.err for run in runs] + [event["message"] for event in lab.events()]
+    assert not any("ghostctl undo" in text for text in texts)

@@ -10,8 +10,10 @@ from collections.abc import Iterable, Iterator
 
 from csi_ghost.diagnosis.findings import Finding, Kind
 from csi_ghost.diagnosis.report import Report
+from csi_ghost.hazards.reasons import Reason
+from csi_ghost.hazards.reattaching import VolumeInVm
 from csi_ghost.kube.objects import Attachment, Cluster
-from csi_ghost.ledger.entries import Attempt
+from csi_ghost.ledger.entries import Attempt, Disk
 from csi_ghost.ledger.ledger import Ledger
 from csi_ghost.ledger.scope import Scope
 from csi_ghost.permissions import DETACH, action_rights
@@ -19,17 +21,16 @@ from csi_ghost.volumes import VolumeId
 from remediator import needs
 from remediator.action import Action, Plan, Scene, Subject
 from remediator.actions.reattach import guards, steps
-from remediator.actions.reattach.state import ATTACHED_AGAIN, GIVEN_BACK, NAME, Stage, State
-from remediator.case import Reason
+from remediator.actions.reattach.stages import ATTACHED_AGAIN, GIVEN_BACK, NAME, Stage
 
 # After this long an attempt that is held gives the attachment back, and after twice that it pages.
 _PATIENCE = 5 * 60
 
-_START = Plan(guards.START, steps.start, needs_qemu=True)
+_START = Plan(guards.START, steps.start, needs_qemu=True, reads_region=True)
 _CLEAR = Plan(guards.GO_ON, steps.clear)
 _REMOVE = Plan((*guards.GO_ON, guards.settling), steps.remove)
-_HAND_BACK = Plan(guards.HAND_BACK, steps.hand_back)
-_GIVE_BACK = Plan(guards.GIVE_BACK, steps.hand_back)
+_HAND_BACK = Plan(guards.HAND_BACK, steps.hand_back, reads_region=True)
+_GIVE_BACK = Plan(guards.GIVE_BACK, steps.hand_back, reads_region=True)
 _CONCLUDE = Plan((guards.attaching,), steps.conclude)
 _AWAIT = Plan((guards.unanswered,), steps.conclude)
 
@@ -38,17 +39,15 @@ def _subjects(scene: Scene) -> Iterator[Subject]:
     under_way = scene.under_way(NAME)
     for attempt in under_way:
         if next_plan := _next(scene, attempt):
-            wanted = [] if next_plan is _CONCLUDE else _needs(scene, attempt.disk.volume)
+            wanted = _needs(scene, attempt.disk, next_plan)
             aim = GIVEN_BACK if next_plan is _HAND_BACK else ATTACHED_AGAIN
             yield Subject(attempt.disk, next_plan, aim, attempt.why, None, attempt, True, wanted)
     busy = {attempt.disk.volume for attempt in under_way}
     for attempt in _left_cleared(scene.ledger, scene.vm.attachments):
         if attempt.disk.volume not in busy:
             busy.add(attempt.disk.volume)
-            why, wanted = (
-                "An earlier attempt left it with no metadata.",
-                _needs(scene, attempt.disk.volume),
-            )
+            why = "An earlier attempt left it with no metadata."
+            wanted = _needs(scene, attempt.disk, _GIVE_BACK)
             yield Subject(attempt.disk, _GIVE_BACK, GIVEN_BACK, why, is_unasked=True, needs=wanted)
     if NAME not in scene.policy.settings.actions:
         return
@@ -58,12 +57,13 @@ def _subjects(scene: Scene) -> Iterator[Subject]:
 
 
 def _subject(scene: Scene, finding: Finding) -> Subject:
-    disk, wanted = scene.disk(finding), _needs(scene, str(finding.volume))
+    disk = scene.disk(finding)
+    wanted = _needs(scene, disk, _START)
     return Subject(disk, _START, ATTACHED_AGAIN, finding.detail, finding, needs=wanted)
 
 
 def _next(scene: Scene, attempt: Attempt) -> Plan | None:
-    state = State.of(scene.vm, attempt.disk.volume)
+    state = _state(scene, attempt.disk)
     age = scene.now - max(attempt.started_at, attempt.lands_by)
     if age < _PATIENCE and not scene.policy.carries_out(NAME):
         return None  # It may be the work of a `ghostctl` beside a service in dry run.
@@ -79,16 +79,27 @@ def _next(scene: Scene, attempt: Attempt) -> Plan | None:
     return _HAND_BACK
 
 
-def _needs(scene: Scene, volume: str) -> list[needs.Need]:
-    vm, state = scene.vm, State.of(scene.vm, volume)
+def _state(scene: Scene, disk: Disk) -> VolumeInVm:
+    volume = VolumeId.parse(disk.volume)
+    assert volume is not None
+    return VolumeInVm.of(scene.vm, volume)
+
+
+def _needs(scene: Scene, disk: Disk, plan: Plan) -> list[needs.Need]:
+    vm, state, volume = scene.vm, _state(scene, disk), VolumeId.parse(disk.volume)
+    if plan is _CONCLUDE or volume is None:
+        return []
     wanted = [needs.right(right) for right in action_rights(NAME)]
-    if state.entries:
-        wanted.append(needs.privilege(vm.vm.id, DETACH))
     if state.is_poisoned:
         wanted += needs.to_cover(vm.vm.id, Reason.SLOT_DAMAGED)
-    disk = VolumeId.parse(volume)
-    claims = [pv.claim for pv in (scene.cluster.volumes.get(disk, ()) if disk else ()) if pv.claim]
-    return [*wanted, *(guards.no_pod_elsewhere(claim, vm.node.name) for claim in claims)]
+    if state.entries and plan not in (_HAND_BACK, _GIVE_BACK):
+        # An unplug that fails must be put back. A pending entry needs no unplug, nor a covered one.
+        is_unplugged = not (state.entries[0].pending_add or state.is_poisoned)
+        wanted += (
+            needs.to_set(vm.vm.id, volume) if is_unplugged else [needs.privilege(vm.vm.id, DETACH)]
+        )
+    pvs = (pv for pv in scene.cluster.volumes.get(volume, ()) if pv.claim)
+    return [*wanted, *(guards.no_pod_elsewhere(pv, vm.node.name) for pv in pvs)]
 
 
 def _left_cleared(ledger: Ledger, attachments: Iterable[Attachment]) -> list[Attempt]:

@@ -1,14 +1,20 @@
 """What holds a reattach: at its start, and again before each of its steps."""
 
+from collections.abc import Iterable
+
 from csi_ghost.clock import rfc3339
+from csi_ghost.hazards.hazard import Hazard, detail_of
+from csi_ghost.hazards.reasons import Reason
+from csi_ghost.hazards.reattaching import reattach_hazards
+from csi_ghost.hazards.undoing import boot_hazards
+from csi_ghost.hazards.use import foreign_hazards, pods_using
 from csi_ghost.kube.lists import read_all_pods
-from csi_ghost.kube.objects import Claim
-from csi_ghost.ledger.entries import TRIED_FOR, Outcome
+from csi_ghost.kube.objects import Volume
 from csi_ghost.proxmox.vms import QemuView
 from csi_ghost.volumes import Slot
 from remediator import guards
-from remediator.actions.reattach.state import GIVEN_BACK, NAME, Stage, State
-from remediator.case import Case, Reason
+from remediator.actions.reattach.stages import GIVEN_BACK, Stage
+from remediator.case import Case
 from remediator.guards import guard
 from remediator.needs import Need
 from remediator.observer import Observer
@@ -22,7 +28,7 @@ _ATTACHES_WITHIN = 3 * 60
 @guard(Reason.POD_RUNNING)
 def pod_running(case: Case) -> str | None:
     """A pod that has ever started may have the disk, whatever Proxmox says."""
-    pods = [pod for pod in case.pods if any(pv.claim and pod.uses(pv.claim) for pv in case.pvs)]
+    pods = pods_using(case.pvs, case.pods)
     for pod in pods:
         if pod.has_started:
             return f"pod {pod.namespace}/{pod.name} has started a container"
@@ -36,67 +42,20 @@ def pod_running(case: Case) -> str | None:
 @guard(Reason.NOT_FROM_DRIVER)
 def not_from_driver(case: Case) -> str | None:
     """An entry that a person wrote is not ours to delete."""
-    return next(filter(None, (guards.foreign(case.vm, e) for e in _state(case).entries)), None)
+    found = (one for entry in case.volume_in_vm.entries for one in foreign_hazards(case.vm, entry))
+    return detail_of(found, Reason.NOT_FROM_DRIVER)
 
 
-@guard(Reason.SLOT_IN_USE)
-def slot_in_use(case: Case) -> str | None:
-    """If QEMU has a disk there after all, it may be mounted."""
-    state, entries = _state(case), case.vm.config.entries
-    ours = {entry.slot for entry in state.entries}
-    if state.attachment and state.attachment.slot is not None:
-        ours.add(state.attachment.slot)
-    # After a cold start the disk is simply there, and the driver adopts it with no write.
-    for slot in sorted(state.in_qemu - (set() if _is_removing(case) else state.plugged_in)):
-        # The driver takes any device in the slot that it picks for the one that it was to plug.
-        if slot in ours or slot not in entries or entries[slot].pending_add:
-            return f"QEMU holds a disk in {slot}, which may be mounted"
-    return None
-
-
-@guard(Reason.CONFIG_OUT_OF_STEP)
-def config_out_of_step(case: Case) -> str | None:
-    """Over a pending change, the driver would plug the disk into a second slot."""
-    state = _state(case)
-    if len(state.entries) > 1:
-        return "the volume is in more than one slot"
-    for entry in state.entries:
-        # A failed attach to a poisoned slot stays pending over the entry that poisoned it. A
-        # placeholder covers both, and QEMU has neither.
-        is_over_a_dead_one = state.is_pending_over(entry) and (
-            state.is_poisoned or not _is_removing(case)
-        )
-        if entry.pending_delete or (entry.replacement and not is_over_a_dead_one):
-            return f"a removal or a replacement is pending in {entry.slot}"
-    slot = state.attachment.slot if state.attachment else None
-    named = None if slot is None else case.vm.config.entries.get(slot)
-    if named and named not in state.entries and not named.is_quarantined:
-        return f"its attachment names {named.slot}, which holds another disk"
-    return None
-
-
-@guard(Reason.SLOT_CLAIMED)
-def slot_claimed(case: Case) -> str | None:
-    """Another waiting pod would mount our disk, since it finds its own by the slot alone."""
-    state = _state(case)
-    slots = {*_next_slots(case), *(entry.slot for entry in state.entries)}
-    for va in case.vm.attachments:
-        if va is not state.attachment and va.slot in slots:
-            return f"VolumeAttachment {va.name} names {va.slot}, where the disk would go"
-    return None
-
-
-@guard(Reason.HELD_ELSEWHERE)
-def held_elsewhere(case: Case) -> str | None:
-    """Two guests that write to one disk ruin it."""
+def _attaching(case: Case) -> Iterable[Hazard]:
     assert case.volume is not None
-    return guards.other_holder(case.report, case.disk.vm, case.volume, case.pvs)
+    found = reattach_hazards(case.vm, case.volume, case.report, is_removing=_is_removing(case))
+    return guards.as_far_as_read(found, case)
 
 
 @guard(Reason.SLOT_DAMAGED)
 def slot_damaged(case: Case) -> str | None:
-    """The driver picks its lowest free slot, however often that has failed."""
-    state, vm = _state(case), case.vm
+    """Removing the entry frees its slot, which the driver would then pick again."""
+    state = case.volume_in_vm
     if state.entries and _is_removing(case):
         slot = state.entries[0].slot
         if state.is_poisoned:
@@ -104,36 +63,22 @@ def slot_damaged(case: Case) -> str | None:
                 return f"{slot} is poisoned, and cannot be quarantined: {why}"
         elif not state.entries[0].pending_add and _may_eject(case, slot):
             return f"an unplug of {slot} did not finish, and its next disk could be ejected"
-    for slot in _next_slots(case):
-        entry = vm.config.entries.get(slot)
-        if slot in vm.damage or (entry and entry.pending_delete):
-            return f"the driver would pick {slot}, which is damaged or still has a disk in it"
-    return None
-
-
-@guard(Reason.NO_FREE_SLOT)
-def no_free_slot(case: Case) -> str | None:
-    """While an attach keeps failing, Kubernetes no longer keeps the volume off other nodes."""
-    state = _state(case)
-    is_adopted = state.entries and not _is_removing(case)
-    return None if is_adopted or _next_slots(case) else "the VM has no free slot"
+    return detail_of(_attaching(case), Reason.SLOT_DAMAGED)
 
 
 @guard(Reason.VM_PROTECTED)
 def vm_protected(case: Case) -> str | None:
-    return guards.vm_protected.check(case) if _state(case).entries else None
+    return guards.vm_protected.check(case) if case.volume_in_vm.entries else None
 
 
 @guard(Reason.ALREADY_TRIED)
 def already_tried(case: Case) -> str | None:
     """What one attempt did not cure for good needs a person."""
-    for attempt in case.ledger.attempts_of(NAME):
-        is_recent = (
-            case.now - attempt.started_at < TRIED_FOR and attempt.outcome is not Outcome.REJECTED
-        )
-        if is_recent and attempt.disk.key == case.disk.key:
-            return f"it was tried in this slot at {rfc3339(attempt.started_at)}"
-    return None
+    state = case.volume_in_vm
+    tried = case.ledger.earlier_reattach(
+        case.disk, case.now, has_entry=bool(state.entries), is_poisoned=state.is_poisoned
+    )
+    return f"it was tried in this slot at {rfc3339(tried.started_at)}" if tried else None
 
 
 @guard(Reason.UNCONFIRMED)
@@ -155,7 +100,7 @@ def unanswered(case: Case) -> str | None:
 @guard(Reason.UNCONFIRMED)
 def attaching(case: Case) -> str | None:
     assert case.attempt is not None
-    state, attempt = _state(case), case.attempt
+    state, attempt = case.volume_in_vm, case.attempt
     is_handed = attempt.step in (Stage.HAND_BACK, Stage.ATTACH) and state.attachment is not None
     if is_handed and not state.is_cured and case.now - attempt.step_at < _ATTACHES_WITHIN:
         return "the driver is attaching it again"
@@ -167,12 +112,15 @@ _SAFE_TO_ATTACH = (
     pod_running,
     guards.qemu_unresponsive,
     guards.unknown,
-    slot_in_use,
-    config_out_of_step,
-    slot_claimed,
-    held_elsewhere,
+    *guards.asking(
+        _attaching,
+        Reason.SLOT_IN_USE,
+        Reason.CONFIG_OUT_OF_STEP,
+        Reason.SLOT_CLAIMED,
+        Reason.HELD_ELSEWHERE,
+    ),
     slot_damaged,
-    no_free_slot,
+    *guards.asking(_attaching, Reason.NO_FREE_SLOT),
     guards.vm_locked,
     guards.vm_stopped,
     guards.hotplug_disabled,
@@ -182,9 +130,7 @@ _SAFE_TO_ATTACH = (
 HAND_BACK = _SAFE_TO_ATTACH
 GIVE_BACK = (*HAND_BACK, guards.backoff, guards.only_shown)
 GO_ON = (
-    guards.storm,
-    guards.paused,
-    guards.ignored,
+    *guards.FIRST,
     *_SAFE_TO_ATTACH,
     not_from_driver,
     vm_protected,
@@ -200,27 +146,21 @@ START = (
 )
 
 
-def no_pod_elsewhere(claim: Claim, node: str) -> Need:
-    return Need(Reason.POD_RUNNING, _pod_elsewhere, (claim, node))
+def no_pod_elsewhere(pv: Volume, node: str) -> Need:
+    return Need(Reason.POD_RUNNING, _pod_elsewhere, (pv, node))
 
 
-def _pod_elsewhere(observer: Observer, claim: Claim, node: str) -> str | None:
-    for pod in read_all_pods(observer.kube, claim.namespace):
-        if pod.uses(claim) and pod.node != node:
+def _pod_elsewhere(observer: Observer, pv: Volume, node: str) -> str | None:
+    """The scheduler places no second pod of a ReadWriteOncePod claim while ours exists."""
+    assert pv.claim is not None
+    for pod in pods_using([pv], read_all_pods(observer.kube, pv.claim.namespace)):
+        if pod.node != node and (pod.node or not pv.is_for_one_pod):
             return f"pod {pod.namespace}/{pod.name} uses the claim too, and is not on this node"
     return None
 
 
-def _state(case: Case) -> State:
-    return State.of(case.vm, case.disk.volume)
-
-
 def _is_removing(case: Case) -> bool:
     return case.aim != GIVEN_BACK
-
-
-def _next_slots(case: Case) -> list[Slot]:
-    return _state(case).next_slots(is_removing=_is_removing(case))
 
 
 def _cannot_quarantine(case: Case, slot: Slot) -> str | None:
@@ -228,9 +168,8 @@ def _cannot_quarantine(case: Case, slot: Slot) -> str | None:
         return "quarantine is not among remediator.actions"
     if not guards.has_budget(case, placeholder.NAME):
         return "quarantine's cap is spent"
-    return guards.unmet(case, Reason.SLOT_DAMAGED) or placeholder.boot_obstacle(
-        case.vm.config, slot
-    )
+    boot = detail_of(boot_hazards(case.vm.config, slot), Reason.BOOT_ORDER)
+    return guards.unmet(case, Reason.SLOT_DAMAGED) or boot
 
 
 def _may_eject(case: Case, slot: Slot) -> bool:

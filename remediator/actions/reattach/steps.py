@@ -3,18 +3,19 @@
 from msgspec.structs import replace
 
 from csi_ghost.errors import ApiError
+from csi_ghost.hazards.reasons import Reason
 from csi_ghost.ledger.entries import Attempt, Outcome
 from csi_ghost.permissions import ATTACHMENTS
 from remediator.action import Write
-from remediator.actions.reattach.state import Stage, State
-from remediator.case import Case, Hold, Reason
+from remediator.actions.reattach.stages import Stage
+from remediator.case import Case, Hold
 from remediator.tools import Tools
 from remediator.writes import placeholder
 from remediator.writes.unplug import Unplug
 
 
 def start(tools: Tools, case: Case, new: Attempt) -> Write:
-    step = Stage.CLEAR if State.of(case.vm, case.disk.volume).entries else Stage.HAND_BACK
+    step = Stage.CLEAR if case.volume_in_vm.entries else Stage.HAND_BACK
     return _patch(tools, case, _first(case, new, step))
 
 
@@ -25,14 +26,16 @@ def clear(tools: Tools, case: Case, _: Attempt) -> Write:
 
 def remove(tools: Tools, case: Case, new: Attempt) -> Write:
     """The driver would adopt the entry as it is, so it goes, or is covered if its slot leaks."""
-    state = State.of(case.vm, case.disk.volume)
-    entry, attempt = state.entries[0], replace(_at(case, Stage.REMOVE), lands_by=new.lands_by)
+    state = case.volume_in_vm
+    entry = state.entries[0]
+    attempt = replace(_at(case, Stage.REMOVE), lands_by=new.lands_by, drive=entry.drive.text)
 
     def after(outcome: Outcome | None, detail: str) -> Attempt:
         if outcome in (None, Outcome.UNKNOWN):
             return replace(attempt, detail=detail)
-        step = Stage.SETTLE if outcome is Outcome.REJECTED else Stage.HAND_BACK
-        return replace(attempt, step=step, lands_by=0, detail=detail)
+        if outcome is Outcome.REJECTED:
+            return replace(attempt, step=Stage.SETTLE, lands_by=0, detail=detail, drive="")
+        return replace(attempt, step=Stage.HAND_BACK, lands_by=0, detail=detail)
 
     if not state.is_poisoned:
         unplug = Unplug(tools, attempt, case.vm, entry)
@@ -41,7 +44,8 @@ def remove(tools: Tools, case: Case, new: Attempt) -> Write:
 
     def send() -> Attempt:
         placed = tools.record(placeholder.place(tools, case.vm, cover))
-        return after(placed.outcome, placed.detail)
+        # With only the boot order left to mend, the driver already skips the slot.
+        return after(placed.outcome if placed.lands_by else Outcome.DONE, placed.detail)
 
     return Write(attempt, send, companion=cover)
 
@@ -54,7 +58,7 @@ def hand_back(tools: Tools, case: Case, new: Attempt) -> Write:
 
 
 def conclude(_: Tools, case: Case, _new: Attempt) -> Attempt:
-    state, attempt = State.of(case.vm, case.disk.volume), case.attempt
+    state, attempt = case.volume_in_vm, case.attempt
     assert attempt is not None
     va = state.attachment
     if va and state.is_cured:
@@ -71,10 +75,9 @@ def conclude(_: Tools, case: Case, _new: Attempt) -> Attempt:
 
 
 def _first(case: Case, new: Attempt, step: Stage) -> Attempt:
-    state = State.of(case.vm, case.disk.volume)
+    state = case.volume_in_vm
     assert state.attachment is not None
-    drive = state.entries[0].drive.text if state.entries else ""
-    return replace(new, step=step, attachment_uid=state.attachment.uid, drive=drive, lands_by=0)
+    return replace(new, step=step, attachment_uid=state.attachment.uid, lands_by=0)
 
 
 def _at(case: Case, step: Stage) -> Attempt:
@@ -83,7 +86,7 @@ def _at(case: Case, step: Stage) -> Attempt:
 
 
 def _patch(tools: Tools, case: Case, attempt: Attempt) -> Write:
-    va = State.of(case.vm, case.disk.volume).attachment
+    va = case.volume_in_vm.attachment
     assert va is not None
     is_clearing = attempt.step == Stage.CLEAR
     status: dict[str, object] = {"attached": is_clearing, "attachmentMetadata": None}

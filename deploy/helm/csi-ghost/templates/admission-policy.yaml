@@ -8,6 +8,7 @@ They do not depend on the actions, so that they are in force before an upgrade g
 {{- end }}
 {{- $driver := quote "csi.proxmox.sinextra.dev" }}
 {{- $original := quote "limit.csi-ghost/original-count" }}
+{{- $ours := printf "[%s, %q]" $original "limit.csi-ghost/lowered-count" }}
 
 {{ include "csi-ghost.policy" (dict "root" . "suffix" "" "resource" "volumeattachments") }}
   validations:
@@ -51,15 +52,15 @@ They do not depend on the actions, so that they are in force before an upgrade g
         object.metadata.?finalizers == oldObject.metadata.?finalizers &&
         object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences &&
         object.metadata.?generateName == oldObject.metadata.?generateName &&
-        variables.oldAnnotations.all(key, key == {{ $original }} || key in variables.newAnnotations) &&
-        variables.newAnnotations.all(key, key == {{ $original }} ||
+        variables.oldAnnotations.all(key, key in {{ $ours }} || key in variables.newAnnotations) &&
+        variables.newAnnotations.all(key, key in {{ $ours }} ||
           variables.oldAnnotations[?key] == variables.newAnnotations[?key]) &&
         variables.newDrivers.map(d, d.name) == variables.oldDrivers.map(d, d.name) &&
         variables.newDrivers.all(d, variables.oldDrivers.exists(was, d == was ||
           d.name == {{ $driver }} && d.name == was.name &&
           d.nodeID == was.nodeID && d.?topologyKeys == was.?topologyKeys &&
           variables.oldCount >= 0 && variables.newCount >= 0))
-      message: csi-ghost may change only the driver's count in a CSINode, and its own annotation
+      message: csi-ghost may change only the driver's count in a CSINode, and its own annotations
       reason: Forbidden
     # In order: a limit is set or moved; or it is taken back, unless the driver has reset the count.
     - expression: >-

@@ -1,0 +1,139 @@
+"""No unplug without a way back, and nothing is put back that was not there."""
+
+import json
+
+import pytest
+
+from tests.lab import HOUR, MINUTE
+from tests.safety.acting import held, outcomes, replica, work
+from tests.safety.test_slots import new_pod
+
+
+def exposed(process):
+    return [sample.labels["slot"] for sample in process.scrape().select("slot_exposed")]
+
+
+def test_a_token_that_may_not_revert_unplugs_nothing(lab, command):
+    lab.load("wedged-unplug")
+    lab.revoke("revert")
+    started = lab.remediator().alert().run(6 * MINUTE)
+    assert (started.held, lab.puts) == ({"not_permitted": 10}, [])
+    wanted, mounted = new_pod(lab)
+    assert mounted == wanted
+    run = command("reconcile", "--apply")
+    assert (run.status, run.says("Datastore.Audit"), lab.puts) == (1, True, [])
+
+
+def test_reattach_unplugs_no_dead_entry_without_that_right_either(lab):
+    lab.load("healthy").strand_pod("worker-1", "not-in-qemu")
+    lab.revoke("revert")
+    started = work(lab, replica(lab, "reattach"), MINUTE)
+    assert (held(started, "reattach"), lab.puts) == ({"not_permitted"}, [])
+
+
+@pytest.mark.parametrize("rights", [("revert",), ("monitor",)], ids=" and ".join)
+def test_one_slot_that_we_damaged_stops_all_unplugs_on_its_vm_until_it_is_cured(lab, rights):
+    world = lab.load("healthy")
+    lab.grant(*rights)
+    ghosts = [world.leave_ghost("worker-1") for _ in range(4)]
+    vm, started = ghosts[0].vm, lab.remediator()
+    for _ in range(6):
+        vm.qemu_resumes()
+        vm.unplug_fault = "timeout-after"
+        started.alert().run(2 * MINUTE)
+        lab.clock.sleep(20 * MINUTE)
+    assert (len(vm.qemu.leaked), started.held) == (1, {"slot_damaged": 4})
+    assert [f.slot for f in lab.scan().findings if f.kind == "damaged_slot"] == [5]
+    vm.qemu_resumes()
+    vm.stop()
+    vm.start()
+    lab.clock.sleep(HOUR)
+    started.alert().run(5 * MINUTE)
+    assert not any(ghost.present for ghost in ghosts)
+
+
+def test_a_slot_that_the_driver_takes_before_our_revert_pages_until_its_disk_has_left(lab, ghost):
+    world, newcomer = lab.world, lab.world.create_volume()
+    ghost.vm.unplug_fault = "busy"
+
+    def driver_wins(request):
+        if "revert" in request.params and not ghost.node.pods.get(newcomer):
+            world.pod_comes(ghost.node, newcomer)
+            world.settle()
+
+    lab.sim.before(driver_wins, method="PUT")
+    started = lab.remediator().alert().run_until(lambda: lab.puts)
+    detail = lab.ledger["attempts"][0]["detail"]
+    assert ghost.vm.slot_of(newcomer.volid) == ghost.slot
+    assert f"the driver has taken the slot for {newcomer.volid}" in detail
+    assert "put back" not in detail
+    assert exposed(started.run(30 * MINUTE)) == [ghost.slot]
+    assert "may yet eject" in lab.events("SlotExposed")[0]["message"]
+    world.pod_goes(ghost.node, newcomer)
+    ghost.vm.unplug_fault = None
+    world.settle()
+    assert exposed(started.run(MINUTE)) == []
+
+
+@pytest.fixture(params=["attached elsewhere", "no PV", "in a VM that is no node"])
+def let_go(lab, request):
+    """An entry that the driver hid, and that the VM's next start must not plug in."""
+    world = lab.load("healthy")
+    volume = world.create_volume(zone="", storage="ceph", with_pv=request.param != "no PV")
+    ghost = world.leave_ghost("worker-1", "hidden", volume=volume)
+    if request.param == "attached elsewhere":
+        world.attach("worker-2", volume)
+    elif request.param != "no PV":
+        world.region().add_vm(900, "rescue").add_disk(volume.volid, "virtio1")
+    return ghost
+
+
+def test_our_failed_unplug_does_not_make_such_an_entry_plain_and_pages(lab, let_go, command):
+    let_go.vm.unplug_fault = "timeout-after"
+    run = command("reconcile", "--apply", "-o", "json")
+    [result], [exposure] = (json.loads(run.out)[key] for key in ("results", "exposed"))
+    assert "its entry was not put back" in result["detail"]
+    assert let_go.slot in let_go.vm.deletes
+    assert not any("--revert" in line for line in exposure["commands"])
+    assert exposed(lab.remediator().run(10)) == [let_go.slot]
+
+
+def test_quarantine_covers_such_an_entry_and_the_detach_takes_it_once_qemu_answers(lab, let_go):
+    lab.grant()
+    vm = let_go.vm
+    vm.monitor_stuck = True
+    started = work(lab, replica(lab, "detach", "quarantine", confirm_orphans_after=10), MINUTE)
+    assert (outcomes(started, "quarantine"), vm.deletes) == ({"done": 1}, {})
+    assert "media=cdrom" in vm.default_view()[let_go.slot]
+    assert not any(put.params.get("revert") == let_go.slot for put in lab.puts)
+    vm.monitor_stuck = False
+    work(lab, started, 2 * MINUTE)
+    assert (let_go.present, vm.pending, let_go.slot in vm.devices) == (False, {}, False)
+
+
+def test_a_cover_stays_while_the_guest_may_yet_eject_its_slot(lab):
+    world = lab.load("healthy")
+    lab.grant()
+    disk = world.fail_unplug("worker-1", "eject")
+    world.attach("worker-2", disk.volume)
+    started = work(lab, replica(lab, "quarantine"), 2 * MINUTE)
+    assert "media=cdrom" in disk.vm.default_view()[disk.slot]
+    assert held(started, "quarantine") == {"slot_damaged"}
+    disk.vm.guest_wakes()
+    work(lab, started, MINUTE)
+    assert disk.slot not in disk.vm.default_view()
+
+
+def test_the_hidden_entry_of_a_volume_that_came_back_in_another_slot_is_covered(lab):
+    world = lab.load("healthy")
+    lab.grant()
+    lower = world.attach("worker-1")
+    old = world.fail_unplug("worker-1", "holds")
+    world.detach(lower)
+    world.pod_comes(old.node, old.volume)
+    world.settle()
+    assert old.vm.devices[lower.slot].volid == old.vm.devices[old.slot].volid == old.volid
+    work(lab, replica(lab), 2 * MINUTE)
+    assert "media=cdrom" in old.vm.default_view()[old.slot]
+    wanted, mounted = new_pod(lab)
+    assert (mounted, old.vm.devices[old.slot].volid) == (wanted, old.volid)
