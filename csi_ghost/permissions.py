@@ -67,9 +67,9 @@ class Right(Struct, frozen=True):
         where = f" in namespace {self.namespace}" if self.namespace else ""
         role = "Role" if self.resource in (CONFIG_MAPS, LEASES) else "ClusterRole"
         fix = f"add it to this account's {role}, as the Helm chart does"
-        for action, rights in _ACTION_RIGHTS.items():
+        for action, rights in ACTIONS.items():
             if (self.verb, self.resource, self.subresource) in (
-                (right.verb, right.resource, right.subresource) for right in rights
+                (right.verb, right.resource, right.subresource) for right in rights.kubernetes
             ):
                 fix = (
                     f"use an admin's kubeconfig, or list the action `{action}` in the Helm "
@@ -83,15 +83,27 @@ class Right(Struct, frozen=True):
 
 READ_RIGHTS = tuple(Right("list", kind) for kind in (NODES, CSI_NODES, VOLUMES, ATTACHMENTS))
 WATCH_RIGHTS = tuple(Right("watch", right.resource) for right in READ_RIGHTS)
-_ACTION_RIGHTS = {
-    "reattach": (Right("patch", ATTACHMENTS, subresource="status"),),
-    "limit": (Right("patch", CSI_NODES), Right("get", CSI_DRIVERS, name=DRIVER)),
+
+
+class ActionRights(Struct, frozen=True):
+    """What an action needs beyond `remediator_rights`."""
+
+    kubernetes: tuple[Right, ...] = ()
+    # Proxmox privileges on each node's VM.
+    on_vm: tuple[str, ...] = ()
+    # It may put a volume into a slot, or back, which takes rights on that volume too.
+    sets_volumes: bool = False
+
+
+# Every action's name and rights. The settings, `--action`, the metrics and `doctor` follow it.
+ACTIONS = {
+    "detach": ActionRights(on_vm=(DETACH,), sets_volumes=True),
+    "reattach": ActionRights(
+        (Right("patch", ATTACHMENTS, subresource="status"),), (DETACH,), sets_volumes=True
+    ),
+    "quarantine": ActionRights(on_vm=(DETACH, CDROM, MONITOR), sets_volumes=True),
+    "limit": ActionRights((Right("patch", CSI_NODES), Right("get", CSI_DRIVERS, name=DRIVER))),
 }
-
-
-def action_rights(action: str) -> tuple[Right, ...]:
-    """What an action needs of Kubernetes beyond `remediator_rights`."""
-    return _ACTION_RIGHTS.get(action, ())
 
 
 def remediator_rights(namespace: str) -> tuple[Right, ...]:

@@ -24,7 +24,7 @@ from ghostctl.exits import Exit
 from ghostctl.optional import check_rights
 from ghostctl.privileges import TokenChecks, is_before_9
 from ghostctl.terminal import Terminal
-from remediator.rights import missing_for
+from remediator.needs import missing_for
 
 _STYLES = {Level.OK: "green", Level.NOTE: "cyan", Level.WARN: "yellow", Level.FAIL: "bold red"}
 _MARGIN = 8
@@ -74,7 +74,7 @@ def _check_actions(
     for action in (action for action in settings.remediator.actions if action != "detach"):
         checks = []
         for region in (cluster.region for cluster in settings.clusters):
-            own = replace(report, vms=[vm for vm in report.vms if vm.vm.id.region == region])
+            own = [vm for vm in report.vms if vm.vm.id.region == region]
             missing = missing_for(action, reader, own)
             if action == "quarantine" and is_before_9(reader, region):
                 missing = [m for m in missing if MONITOR not in m.cause and CDROM not in m.cause]

@@ -11,6 +11,7 @@ from typer.core import TyperCommand, TyperGroup, TyperOption
 
 from csi_ghost.durations import parse_duration
 from csi_ghost.errors import ApiError, SettingsError
+from csi_ghost.permissions import ACTIONS
 
 _CONNECTION_FLAGS = ("--config.file", "-c", "--namespace", "-n", "--kubeconfig", "--context")
 _COMPLETION_TIMEOUT = 2
@@ -26,11 +27,7 @@ class Role(StrEnum):
     REMEDIATOR = auto()
 
 
-class Action(StrEnum):
-    DETACH = auto()
-    REATTACH = auto()
-    QUARANTINE = auto()
-    LIMIT = auto()
+Action = StrEnum("Action", list(ACTIONS))  # type: ignore[misc]
 
 
 class Shell(StrEnum):

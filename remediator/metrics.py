@@ -14,8 +14,9 @@ from csi_ghost.errors import Unknown
 from csi_ghost.hazards.reasons import Reason
 from csi_ghost.ledger.entries import DETACH, Attempt, Disk, Outcome
 from csi_ghost.ledger.ledger import Ledger
+from csi_ghost.permissions import ACTIONS
 from csi_ghost.serving.app import base_registry
-from csi_ghost.settings import ACTIONS, RemediatorSettings
+from csi_ghost.settings import RemediatorSettings
 
 WEBHOOK_CODES = (200, 202, 400, 401, 413, 503)
 _SETBACKS = (Outcome.FAILED, Outcome.REJECTED, Outcome.UNKNOWN)

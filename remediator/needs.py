@@ -1,14 +1,15 @@
 """What a subject needs that no look reads: rights, above all. Answers are kept for a while."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
 from msgspec import Struct
 
 from csi_ghost.clock import Clock
+from csi_ghost.diagnosis.report import NodeVm
 from csi_ghost.errors import ApiError, Unknown, or_unknown
 from csi_ghost.hazards.reasons import Reason
-from csi_ghost.permissions import CDROM, DETACH, MONITOR, STORAGE_AUDIT, Right, privilege_refusal
+from csi_ghost.permissions import ACTIONS, DETACH, STORAGE_AUDIT, Right, privilege_refusal
 from csi_ghost.proxmox.vms import VmId
 from csi_ghost.reading import Reader
 from csi_ghost.volumes import VolumeId
@@ -53,10 +54,17 @@ class Needs:
         self._answers.clear()
 
 
-def refusals(reader: Reader, rights: Iterable[Need]) -> Iterator[Unknown]:
-    """Each of these rights that is missing, or could not be asked for."""
-    answers = (or_unknown(need.check, reader, *need.arguments) for need in dict.fromkeys(rights))
-    return (answer for answer in answers if isinstance(answer, Unknown))
+def missing_for(action: str, reader: Reader, vms: Iterable[NodeVm]) -> list[Unknown]:
+    """Each right of the action that is missing on these VMs, or could not be asked for."""
+    rights = ACTIONS[action]
+    wanted = [*map(right, rights.kubernetes)]
+    for vm in vms:
+        wanted += (privilege(vm.vm.id, name) for name in rights.on_vm)
+        for slot in vm.csi_slots if rights.sets_volumes else ():
+            if volume := vm.config.entries[slot].drive.volume:
+                wanted += to_set(vm.vm.id, volume)
+    answers = (or_unknown(need.check, reader, *need.arguments) for need in dict.fromkeys(wanted))
+    return list(dict.fromkeys(answer for answer in answers if isinstance(answer, Unknown)))
 
 
 def right(wanted: Right) -> Need:
@@ -77,7 +85,7 @@ def to_set(vm: VmId, volume: VolumeId) -> list[Need]:
 
 def to_cover(vm: VmId, reason: Reason = Reason.NOT_PERMITTED) -> list[Need]:
     """For a placeholder, and for the monitor that shows where one belongs."""
-    return [privilege(vm, name, reason=reason) for name in (DETACH, CDROM, MONITOR)]
+    return [privilege(vm, name, reason=reason) for name in ACTIONS["quarantine"].on_vm]
 
 
 def _require_right(reader: Reader, wanted: Right) -> None:

@@ -2,7 +2,6 @@
 
 from csi_ghost.settings.loading import load_settings
 from csi_ghost.settings.model import (
-    ACTIONS,
     ClusterSettings,
     ExporterSettings,
     KubernetesSettings,
@@ -15,7 +14,6 @@ from csi_ghost.settings.model import (
 )
 
 __all__ = [
-    "ACTIONS",
     "ClusterSettings",
     "ExporterSettings",
     "KubernetesSettings",

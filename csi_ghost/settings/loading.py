@@ -5,12 +5,12 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from csi_ghost.permissions import ACTIONS
 from csi_ghost.settings.clusters import MAX_VMID, read_clusters, secret_file
 from csi_ghost.settings.document import read_document
 from csi_ghost.settings.environment import read_environment
 from csi_ghost.settings.foreign import ForeignKeys
 from csi_ghost.settings.model import (
-    ACTIONS,
     ExporterSettings,
     IgnoreSettings,
     KubernetesSettings,

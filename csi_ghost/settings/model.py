@@ -6,7 +6,6 @@ from pathlib import Path
 
 from csi_ghost.errors import SettingsError
 
-ACTIONS = ("detach", "reattach", "quarantine", "limit")
 # The VM id under which the driver makes volumes, unless its config names another.
 DEFAULT_CONTROLLER_VMID = 9999
 

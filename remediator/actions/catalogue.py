@@ -1,4 +1,4 @@
-"""Every action. A new one is a module, a line here, and a name in the settings."""
+"""Every action. A new one is a module, a line here, and a row of `permissions.ACTIONS`."""
 
 from collections.abc import Collection
 

@@ -22,7 +22,7 @@ from csi_ghost.ledger.entries import GHOST_ALERT, Attempt, Outcome
 from csi_ghost.ledger.ledger import Ledger
 from csi_ghost.ledger.mode import mode_of
 from csi_ghost.ledger.scope import Scope
-from csi_ghost.permissions import CSI_DRIVERS, CSI_NODES, Right, action_rights
+from csi_ghost.permissions import ACTIONS, CSI_DRIVERS, CSI_NODES, Right
 from csi_ghost.text import counted
 from csi_ghost.volumes import DRIVER
 from remediator import guards, needs
@@ -35,7 +35,7 @@ from remediator.tools import Tools
 NAME = "limit"
 _LOWERING, _RAISING, _IMMUTABLE = "lower", "raise", "immutable"
 _IMMUTABLE_FOR = 3600
-_RIGHTS = tuple(needs.right(right) for right in action_rights(NAME))
+_RIGHTS = tuple(needs.right(right) for right in ACTIONS[NAME].kubernetes)
 _OLD_KUBERNETES = "this Kubernetes does not let a CSINode's count change, as 1.35 and later do"
 
 
@@ -284,5 +284,7 @@ def _standing(report: Report, _: Ledger, policy: Policy, _now: float) -> Iterato
 _LOWER = Plan(LOWER_GUARDS, adjust)
 _RAISE = Plan(RAISE_GUARDS, adjust)
 _SETTLE = Plan((), settle)
-_ALERTS = frozenset({GHOST_ALERT, "CsiGhostDamagedSlot", "CsiGhostQemuUnresponsive", "CsiGhostVmNoFreeSlots"})
+_ALERTS = frozenset(
+    {GHOST_ALERT, "CsiGhostDamagedSlot", "CsiGhostQemuUnresponsive", "CsiGhostVmNoFreeSlots"}
+)
 ACTION = Action(NAME, _ALERTS, _subjects, _standing, is_about_whole_vms=True)

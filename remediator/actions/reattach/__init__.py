@@ -16,7 +16,7 @@ from csi_ghost.kube.objects import Attachment, Cluster
 from csi_ghost.ledger.entries import Attempt, Disk
 from csi_ghost.ledger.ledger import Ledger
 from csi_ghost.ledger.scope import Scope
-from csi_ghost.permissions import DETACH, action_rights
+from csi_ghost.permissions import ACTIONS, DETACH
 from csi_ghost.volumes import VolumeId
 from remediator import needs
 from remediator.action import Action, Plan, Scene, Subject
@@ -89,7 +89,7 @@ def _needs(scene: Scene, disk: Disk, plan: Plan) -> list[needs.Need]:
     vm, state, volume = scene.vm, _state(scene, disk), VolumeId.parse(disk.volume)
     if plan is _CONCLUDE or volume is None:
         return []
-    wanted = [needs.right(right) for right in action_rights(NAME)]
+    wanted = [needs.right(right) for right in ACTIONS[NAME].kubernetes]
     if state.is_poisoned:
         wanted += needs.to_cover(vm.vm.id, Reason.SLOT_DAMAGED)
     if state.entries and plan not in (_HAND_BACK, _GIVE_BACK):
