@@ -97,7 +97,7 @@ def render_page(
     context = Context(ledger=known, flags=flags, rules=settings.remediator)
     if is_local and settings.kubernetes.kubeconfig:
         context = Context.of(settings, known)
-    advisor = Advisor(report, context)
+    advisor = Advisor(report, context, age or 0)
     holds, history = known.holds, known.history()[::-1]
 
     def in_view(rows: Sequence[R]) -> Sequence[R]:

@@ -2,18 +2,21 @@
 
 import difflib
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing
+from itertools import chain
 
 from msgspec.structs import replace
 
 from csi_ghost.advice import Advisor, Context
 from csi_ghost.clock import SystemClock
+from csi_ghost.diagnosis.findings import Cause, Kind
 from csi_ghost.diagnosis.mapping import Hints
 from csi_ghost.diagnosis.report import Report
 from csi_ghost.errors import ApiError, SettingsError, Unknown, or_unknown
-from csi_ghost.kube.lists import read_nodes
-from csi_ghost.kube.objects import Cluster
+from csi_ghost.hazards.use import pods_using
+from csi_ghost.kube.lists import read_all_pods, read_nodes
+from csi_ghost.kube.objects import Cluster, Pod
 from csi_ghost.kube.reader import KubeReader
 from csi_ghost.ledger.format import read_ledger
 from csi_ghost.ledger.ledger import Ledger
@@ -21,7 +24,9 @@ from csi_ghost.permissions import LEDGER_NAME
 from csi_ghost.proxmox.vms import VmId
 from csi_ghost.reading import Reader
 from csi_ghost.settings import Settings
+from csi_ghost.volumes import VolumeId
 from ghostctl.terminal import warn
+from remediator import needs
 
 _VM_ID = re.compile(r"(?:([^/]+)/)?([0-9]{1,9})")
 
@@ -117,11 +122,43 @@ def narrowed(report: Report, node: str) -> Report:
     )
 
 
-def advisor_for(report: Report, settings: Settings, kube: KubeReader) -> Advisor:
-    """The ledger keeps advice from repeating what has failed. Without it, advice is still safe."""
+def advisor_for(report: Report, settings: Settings, reader: Reader) -> Advisor:
+    """Reads what the guards read beyond a report. Where a read fails, advice is still safe."""
     is_moving = any(not va.is_settled for vm in report.vms for va in vm.attachments)
-    ledger = or_unknown(read_ledger, kube) if report.findings or is_moving else None
-    return Advisor(report, Context.of(settings, None if isinstance(ledger, Unknown) else ledger))
+    ledger = or_unknown(read_ledger, reader.kube) if report.findings or is_moving else None
+    context = Context.of(settings, None if isinstance(ledger, Unknown) else ledger)
+    if not report.is_storm:
+        refusals, users = dict(_refusals(report, reader)), dict(_users(report, reader.kube))
+        context = replace(context, refusals=refusals, users=users)
+    return Advisor(report, context)
+
+
+def _refusals(report: Report, reader: Reader) -> Iterator[tuple[tuple[VmId, VolumeId], str]]:
+    """For each ghost, the first right that the token lacks to put its entry back."""
+    for ghost in report.ghosts:
+        if ghost.vm and ghost.volume and ghost.cause != Cause.PENDING_ADD:
+            refusal = next(needs.refusals(reader, needs.to_set(ghost.vm, ghost.volume)), None)
+            if refusal and refusal.status != 403:
+                return  # Each further question could take a whole timeout.
+            if refusal:
+                yield (ghost.vm, ghost.volume), refusal.problem
+
+
+def _users(report: Report, kube: KubeReader) -> Iterator[tuple[VolumeId, list[Pod]]]:
+    """The pods of each volume whose attachment advice may patch, on whatever node."""
+    listed: dict[str, list[Pod]] = {}
+    for finding in report.findings:
+        is_patched = finding.cause == Cause.ABSENT or finding.kind is Kind.INCOMPLETE_ATTACHMENT
+        if is_patched and finding.volume:
+            namespaces = {pv.claim.namespace for pv in finding.pvs if pv.claim}
+            for namespace in namespaces - listed.keys():
+                if isinstance(pods := or_unknown(read_all_pods, kube, namespace), Unknown):
+                    return
+                listed[namespace] = pods
+            yield (
+                finding.volume,
+                pods_using(finding.pvs, chain(*map(listed.__getitem__, namespaces))),
+            )
 
 
 def no_ledger(namespace: str) -> str:

@@ -53,7 +53,7 @@ def _scans(
         report = reader.refresh()
         if node and not is_checked:
             node, is_checked = node_in(report, node), not report.outage
-        advisor = advisor_for(report, settings, reader.kube)
+        advisor = advisor_for(report, settings, reader)
         yield (narrowed(report, node) if node else report), advisor
 
 

@@ -158,6 +158,7 @@ def advice_json(advice: Advice) -> dict[str, object]:
     return {
         "advice": advice.text,
         "action": advice.action,
+        "hold": advice.hold,
         "commands": advice.commands,
         "steps": [
             {"note": step.note, "commands": step.commands, "needs_person": step.needs_person}

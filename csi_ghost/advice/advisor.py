@@ -1,17 +1,22 @@
-"""Sends each kind of finding to its cure."""
+"""Sends each kind of finding to its cure, and applies the checks that hold for every cure."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
+from itertools import takewhile
 
 from msgspec.structs import replace
 
 from csi_ghost.advice import attachments, disks, obstacles, slots
-from csi_ghost.advice.case import MIGRATION_FAILS, Case, Scene
+from csi_ghost.advice.case import Case, Scene
 from csi_ghost.advice.context import Context
-from csi_ghost.advice.steps import Advice, Step, look
+from csi_ghost.advice.steps import Advice, Step, decide, look
 from csi_ghost.diagnosis.findings import Finding, Kind
 from csi_ghost.diagnosis.report import NodeVm, Report
-from csi_ghost.proxmox.vms import QemuView
+from csi_ghost.hazards.driver import driver_hazard
+from csi_ghost.hazards.hazard import Hazard, Sign
+from csi_ghost.hazards.holders import attach_hazards
+from csi_ghost.hazards.reasons import Reason
+from csi_ghost.hazards.storm import storm_hazard
 
 # These kinds are only found on a VM that was judged.
 _ON_A_VM: Mapping[Kind, Callable[[Case, NodeVm], Advice]] = {
@@ -19,24 +24,18 @@ _ON_A_VM: Mapping[Kind, Callable[[Case, NodeVm], Advice]] = {
     Kind.MISSING_DISK: disks.lost_disk,
     Kind.HALF_ATTACHED: disks.lost_disk,
     Kind.NOT_IN_QEMU: disks.lost_disk,
+    Kind.STALE_ENTRY: disks.stale_entry,
     Kind.DUPLICATE_SLOT: disks.duplicate_slot,
     Kind.IN_USE_WITHOUT_ATTACHMENT: attachments.in_use_without_attachment,
     Kind.DAMAGED_SLOT: slots.damaged_slot,
     Kind.NO_FREE_SLOTS: slots.no_free_slots,
     Kind.GHOST: slots.ghost,
-    Kind.STALE_ENTRY: lambda case, _: _look(
-        case, "Take no snapshot or backup of this VM, and do not start it, while this entry stands."
-    ),
     Kind.LIMIT_EXCEEDS_SLOTS: slots.limit_exceeds_slots,
     Kind.QUARANTINED_SLOT: slots.quarantined_slot,
 }
 _ANYWHERE: Mapping[Kind, Callable[[Case], Advice]] = {
-    Kind.UNSUPPORTED_DRIVER: lambda _: Advice(
-        "Change no disk by these findings: csi-ghost does not know this driver's disk names."
-    ),
-    Kind.INCOMPLETE_ATTACHMENT: lambda case: _look(
-        case, "Only a reattach that runs to its end gives the attachment its device back."
-    ),
+    Kind.UNSUPPORTED_DRIVER: obstacles.unsupported_driver,
+    Kind.INCOMPLETE_ATTACHMENT: disks.incomplete_attachment,
     Kind.STUCK_ATTACHING: attachments.stuck,
     Kind.STUCK_DETACHING: attachments.stuck,
     Kind.UNRESOLVED_ATTACHMENT: attachments.unresolved_attachment,
@@ -49,78 +48,120 @@ _GAINS = {
     "quarantine": "keeps the driver out of the slot meanwhile",
     "limit": "keeps new volumes off this node meanwhile",
 }
+_STALE = "Take no snapshot or backup of this VM until this entry is gone."
+# A report that is older than this no longer shows who holds a disk.
+_FRESH_FOR = 60
+_TOO_OLD = Hazard(
+    Reason.HELD_ELSEWHERE, Sign.VM_NOT_READ, "the other VMs were not read just now", is_unknown=True
+)
 
 
 class Advisor:
-    """For many findings of one report. Give it the whole report, or it cannot see a storm."""
+    """For many findings of one report. Give it the whole report, or it cannot see a storm.
 
-    def __init__(self, report: Report, context: Context | None = None) -> None:
+    `age` is the time since the report was made.
+    """
+
+    def __init__(self, report: Report, context: Context | None = None, age: float = 0) -> None:
         self.context = context or Context()
         by_node = defaultdict(list)
         for finding in report.findings:
             by_node[finding.node].append(finding)
-        self.sees_storm = report.is_storm
-        is_storm = self.sees_storm or self.context.remembers_storm(report.snapshot.taken_at)
-        vms = {vm.vm.id: vm for vm in report.vms}
+        storm = storm_hazard(report)
+        self.sees_storm = storm is not None and not storm.is_unknown
+        self._is_storm = self.sees_storm or self.context.remembers_storm(report.snapshot.taken_at)
+        self._is_unsupported = driver_hazard(report) is not None
+        self._too_old = [_TOO_OLD] if age > _FRESH_FOR else []
         self._by_name = {vm.node.name: vm for vm in report.vms}
-        self._scene = Scene(report, self.context, is_storm, dict(vms.items()), dict(by_node))
+        vms = {vm.vm.id: vm for vm in report.vms}
+        self._scene = Scene(report, self.context, dict(vms.items()), dict(by_node))
 
     def advise(self, finding: Finding) -> Advice:
         case, vm = Case(finding, self._scene), self._by_name.get(finding.node or "")
-        if vm and not self._scene.is_storm and (urgent := obstacles.exposed(case, vm)):
-            return urgent
-        if finding.kind in _ANYWHERE:
-            return _minding_the_limit(_ANYWHERE[finding.kind](case), vm)
-        if finding.kind is Kind.DAMAGED_SLOT:
-            case = case.conflict or case
-        return _minding_the_limit(
-            _ON_A_VM[case.finding.kind](case, self._scene.vms[finding.vm]), vm
-        )
+        if self._is_unsupported:
+            return obstacles.unsupported_driver(case)
+        if self._is_storm:
+            return obstacles.storm(case)
+        advice = vm and (obstacles.unanswered(case, vm) or obstacles.exposed(case, vm))
+        advice = self._checked(case, vm, advice or _unless_forbidden(case, _cure(case)))
+        if finding.slot is not None and case.in_slot(finding.slot, Kind.STALE_ENTRY):
+            advice = advice.after(_STALE)
+        if finding.kind is Kind.GHOST and advice.hold:
+            advice = advice.after(f"Held as {advice.hold}.")
+        return advice
 
     def advise_on_vm(self, vm: NodeVm, *, unplugs: bool = False) -> Advice | None:
         """What keeps this VM from taking or giving up any disk, which need not be a finding yet."""
-        finding = Finding(Kind.STUCK_ATTACHING, "", vm.vm.id, vm.node.name)
-        advice = obstacles.obstacle(Case(finding, self._scene), vm, unplugs=unplugs)
-        return advice and _minding_the_limit(advice, vm)
-
-    def warn_of_leaving(self, vm: NodeVm) -> list[Advice]:
-        """What could go wrong when the node is drained, or its VM is moved."""
-        warnings = []
-        if isinstance(vm.monitor, QemuView) and vm.monitor.leftover:
-            slots = " and ".join(map(str, sorted(vm.monitor.leftover)))
-            text = f"In {vm.vm.id}, {slots} has a controller and no disk, so {MIGRATION_FAILS}."
-            warnings.append(Advice(text))
-        return warnings
+        case = Case(Finding(Kind.STUCK_ATTACHING, "", vm.vm.id, vm.node.name), self._scene)
+        advice = obstacles.obstacle(case, vm, unplugs=unplugs)
+        return advice and self._checked(case, vm, advice)
 
     def action_hint(self, advice: Advice) -> Step | None:
         """How an action of ours would help, unless that is among the steps already."""
         action = advice.action
         is_step = any(f"--action {action}" in command for command in advice.commands)
-        if action not in _GAINS or is_step or advice.is_applied or self._scene.is_storm:
+        if action not in _GAINS or is_step or advice.is_applied or self._is_storm:
             return None
         line = self.context.ghostctl("reconcile", "--action", action)
         return look(f"csi-ghost's {action} action {_GAINS[action]}. See what it would do:", line)
 
     def plan(self, findings: Iterable[Finding]) -> list[tuple[Finding, Advice]]:
         """What to do now. A fix outdates the rest of its node's advice, so each node gets one."""
-        plan: dict[Advice, Finding] = {}
+        plan: dict[tuple[Step, ...], tuple[Finding, Advice]] = {}
         changed = set()
         for finding in findings:
             place = finding.node or finding.vm
             if place not in changed:
                 advice = self.advise(finding)
-                plan.setdefault(advice, finding)
+                plan.setdefault(advice.steps, (finding, advice))
                 if advice.changes_something:
                     changed.add(place)
-        return [(finding, advice) for advice, finding in plan.items()]
+        return list(plan.values())
 
-
-def _look(case: Case, text: str) -> Advice:
-    return Advice(text, (look("See what is under way or held:", case.context.ghostctl("status")),))
-
-
-def _minding_the_limit(advice: Advice, vm: NodeVm | None) -> Advice:
-    if advice.action != "limit" or vm is None or vm.node.original_limit is None:
+    def _checked(self, case: Case, vm: NodeVm | None, advice: Advice) -> Advice:
+        """No step attaches a disk unless every VM was just read, and none of them has it."""
+        if vm is None:
+            return advice
+        volumes = dict.fromkeys(volume for step in advice.steps for volume in step.attaches)
+        hazards = [h for volume in volumes for h in attach_hazards(vm.vm, volume, case.report)]
+        if volumes and (hazards := hazards + self._too_old):
+            hazard = min(hazards, key=lambda h: (h.is_unknown, h.sign is Sign.VM_NOT_READ))
+            # The first steps of a hold's cure keep the driver out of a slot, and still apply.
+            first = advice.steps if advice.hold else ()
+            kept = takewhile(lambda step: step.kind == "do" and not step.attaches, first)
+            withheld = obstacles.held_elsewhere(case, vm, hazard).after(advice.text, *kept)
+            advice = replace(withheld, action=advice.action, hold=advice.hold or withheld.hold)
+        if advice.action == "limit" and vm.node.original_limit is not None:
+            text = (
+                f"{advice.text} csi-ghost has lowered the node's limit, to keep new volumes away."
+            )
+            return replace(advice, text=text, is_applied=True)
         return advice
-    text = f"{advice.text} csi-ghost has lowered the node's limit, to keep new volumes away."
-    return replace(advice, text=text, is_applied=True)
+
+
+def _cure(case: Case) -> Advice:
+    finding = case.finding
+    if finding.kind in _ANYWHERE:
+        return _ANYWHERE[finding.kind](case)
+    if finding.kind is Kind.DAMAGED_SLOT:
+        case = case.in_slot(finding.slot, Kind.SLOT_CONFLICT) or case
+    return _ON_A_VM[case.finding.kind](case, case.scene.vms[finding.vm])
+
+
+def _unless_forbidden(case: Case, advice: Advice) -> Advice:
+    """What a person has told the actions to leave alone gets no unattended write either."""
+    if not advice.changes_something and case.finding.kind is not Kind.GHOST:
+        return advice
+    if pauses := case.context.pauses_of(case.finding, case.now):
+        why = " and ".join(f"{pause.by} paused it ({pause.reason})" for pause in pauses)
+        lines = dict.fromkeys(map(case.context.resume, pauses))
+        reason, text = Reason.PAUSED, f"csi-ghost changes nothing here, because {why}."
+        step = decide("When that reason is gone, end the pause:", *lines)
+    elif case.finding.is_ignored:
+        reason, text = Reason.IGNORED, "It is listed under `remediator.ignore`, so it stays."
+        step = decide("Go on only once you have taken it out of `remediator.ignore`.")
+    else:
+        return advice
+    if advice.action == "detach":
+        advice = replace(advice, text="")
+    return replace(advice.after(text, case.status, step), hold=reason)

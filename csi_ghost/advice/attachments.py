@@ -1,17 +1,9 @@
 """Cures for what Kubernetes cannot finish, and for nodes and VMs that have lost each other."""
 
 from csi_ghost.advice.case import DRIVER_PODS, Case
-from csi_ghost.advice.obstacles import (
-    controller_behind,
-    node_down,
-    obstacle,
-    obstacle_if_stopped,
-    storm,
-    unverified,
-)
+from csi_ghost.advice.obstacles import controller_behind, fenced, node_down, obstacle, unverified
 from csi_ghost.advice.slots import damaged_slot, freeing_a_slot
 from csi_ghost.advice.steps import Advice, Step, decide, do, look
-from csi_ghost.clock import rfc3339
 from csi_ghost.diagnosis.findings import Cause, Kind
 from csi_ghost.diagnosis.report import NodeVm
 
@@ -21,16 +13,14 @@ _LIST_VMS = "pvesh get /cluster/resources --type vm"
 
 
 def in_use_without_attachment(case: Case, vm: NodeVm) -> Advice:
-    if case.scene.is_storm:
-        return storm(case)
-    if hindrance := obstacle_if_stopped(case, vm):
+    if case.machine(vm.vm.id).is_stopped and (hindrance := obstacle(case, vm, unplugs=False)):
         return hindrance
     if not vm.node.is_ready:
         return node_down(case)
     if case.finding.slot in vm.damage:
         return damaged_slot(case, vm)
     if case.fences:
-        return _fenced(case, "A fence of csi-ghost's keeps the pod from its disk for now.")
+        return fenced(case, "A fence of csi-ghost's keeps the pod from its disk for now.")
     if case.pods is None or case.pods:
         return controller_behind(
             case.context,
@@ -152,8 +142,11 @@ def stranded(case: Case) -> Advice:
         "corrupted. Removing it keeps the data."
     )
     if machine.is_stopped:
-        note = "The VM is stopped, so nothing has the disk mounted. Remove it:"
-        return Advice(text, (save, do(note, machine.delete_while_stopped(slot))))
+        note = (
+            "The VM is stopped, so nothing has the disk mounted. A write to it also applies every "
+            "change that is pending there. If those are wanted, remove the disk:"
+        )
+        return Advice(text, (save, decide(note, machine.delete_while_stopped(slot))))
     remove = decide(
         "The disk may be mounted there, perhaps on purpose. If the VM is a retired node, stop it "
         "and remove the disk:",
@@ -187,19 +180,4 @@ def stale_fence(case: Case) -> Advice:
         if other.finding.volume == volume and other.vm and other.vm.may_eject(volume):
             return damaged_slot(other, other.vm)
     text = "It keeps the volume off this node. A running remediator lifts it once that is safe."
-    return _fenced(case, text)
-
-
-def _fenced(case: Case, text: str) -> Advice:
-    if case.scene.is_storm:
-        status = look("See the fences:", case.context.ghostctl("status"))
-        return Advice(text, (status, decide("Deal with the storm first.")))
-    volume = ("--volume", str(case.finding.volume)) if case.finding.volume else ()
-    if case.node not in case.cluster.nodes:
-        lift = case.context.ghostctl("reconcile", *volume, "--apply")
-    else:
-        lift = case.reconcile(*volume)
-    note = "Lift the fences that are due. This detaches ghosts too:"
-    if (until := max((fence.expires_at for fence in case.fences), default=0)) > case.now:
-        note = f"A delete may be on its way, so first wait until {rfc3339(until)}. {note}"
-    return Advice(text, (do(note, lift),))
+    return fenced(case, text)

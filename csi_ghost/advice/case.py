@@ -1,7 +1,7 @@
 """A finding with what surrounds it, and the procedures that several cures share."""
 
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -12,15 +12,28 @@ from csi_ghost.clock import rfc3339
 from csi_ghost.diagnosis.findings import Finding, Kind
 from csi_ghost.diagnosis.report import NodeVm, Report
 from csi_ghost.durations import format_duration
+from csi_ghost.hazards.hazard import Hazard, Sign
+from csi_ghost.hazards.hotplug import plug_hazards
+from csi_ghost.hazards.stale import if_started, stale_entries
+from csi_ghost.hazards.undoing import revert_hazards
+from csi_ghost.hazards.use import foreign_hazards, pods_using
 from csi_ghost.kube.objects import Attachment, Cluster, Fence, Pod
 from csi_ghost.proxmox.vms import Entry, VmConfig, VmId, VmStatus
-from csi_ghost.volumes import Slot
+from csi_ghost.volumes import Slot, VolumeId
 
 DRIVER_PODS = "app.kubernetes.io/name=proxmox-csi-plugin"
-# The migration's target starts from the config, lacks the controller, and exits.
-MIGRATION_FAILS = (
-    "a live migration of this VM fails until the slot has a disk again or the VM is restarted cold"
+# A revert does not touch QEMU, so the other hot-plug hazards do not hold it.
+_REFUSES_A_REVERT = (
+    Sign.UNVERIFIED,
+    Sign.LOCKED,
+    Sign.STOPPED,
+    Sign.SUSPENDED,
+    Sign.STATUS_UNKNOWN,
 )
+
+
+def listed(slots: Iterable[Slot]) -> str:
+    return " and ".join(map(str, sorted(slots)))
 
 
 class Scene(Struct, frozen=True):
@@ -28,7 +41,6 @@ class Scene(Struct, frozen=True):
 
     report: Report
     context: Context
-    is_storm: bool
     vms: Mapping[VmId | None, NodeVm]
     findings: Mapping[str | None, Sequence[Finding]]
 
@@ -48,6 +60,10 @@ class Case(Struct, frozen=True):
     @property
     def node(self) -> str:
         return self.finding.node or ""
+
+    @property
+    def report(self) -> Report:
+        return self.scene.report
 
     @property
     def cluster(self) -> Cluster:
@@ -71,45 +87,40 @@ class Case(Struct, frozen=True):
         volume = va.volume if va else self.finding.volume
         if pods is None or volume is None:
             return None
-        claims = [pv.claim for pv in self.cluster.volumes.get(volume, ()) if pv.claim]
-        return [pod for pod in pods if any(map(pod.uses, claims))]
+        return pods_using(self.cluster.volumes.get(volume, ()), pods)
 
     @property
     def fences(self) -> list[Fence]:
         here = self.node, self.finding.volume
         return [fence for fence in self.cluster.fences if (fence.node, fence.volume) == here]
 
-    @property
-    def spoils_a_start(self) -> bool:
-        """Its volume may be gone, so that the VM fails to start, or is in use on another node."""
-        attachments = (va for vas in self.cluster.attachments.values() for va in vas)
-        volume = self.finding.volume
-        return volume not in self.cluster.volumes or any(va.volume == volume for va in attachments)
-
     def beside(self, *kinds: Kind) -> list["Case"]:
         """The findings of these kinds on the same node."""
         findings = self.scene.findings.get(self.finding.node, ())
         return [replace(self, finding=finding) for finding in findings if finding.kind in kinds]
 
-    @property
-    def conflict(self) -> "Case | None":
-        """The conflict in the same slot, whose cure comes first."""
-        conflicts = self.beside(Kind.SLOT_CONFLICT)
-        return next((c for c in conflicts if c.finding.slot == self.finding.slot), None)
+    def in_slot(self, slot: Slot | None, *kinds: Kind) -> "Case | None":
+        return next((other for other in self.beside(*kinds) if other.finding.slot == slot), None)
 
     def about(self, attachment: Attachment) -> "Case":
         return replace(self, finding=replace(self.finding, attachment=attachment.name))
 
     def machine(self, vm: VmId) -> "Machine":
-        state = self.scene.report.snapshot.vms[vm]
+        snapshot = self.report.snapshot
+        state = snapshot.vms.get(vm) or snapshot.others[vm]
         digest = state.config.digest if isinstance(state.config, VmConfig) else ""
         status = state.status if isinstance(state.status, VmStatus) else None
         return Machine(vm.vmid, state.vm.host, digest, status)
 
     def reconcile(self, *words: str) -> str:
-        """In a storm it only shows what it would do."""
-        apply = () if self.scene.is_storm else ("--apply",)
-        return self.context.ghostctl("reconcile", "--node", self.node, *words, *apply)
+        return self.context.ghostctl("reconcile", "--node", self.node, *words, "--apply")
+
+    def ask_again(self, note: str) -> Step:
+        return look(note, self.context.ghostctl("explain", self.node))
+
+    @property
+    def status(self) -> Step:
+        return look("See what is under way or held, and why:", self.context.ghostctl("status"))
 
     def once_allowed(self, action: str, note: str) -> str:
         """The note of a step that the cap would hold now says when to take it."""
@@ -118,12 +129,12 @@ class Case(Struct, frozen=True):
         wait = f"{format_duration(until - self.now)}, until {rfc3339(until)}"
         return f"The cap on {action} is spent, so first wait {wait}. {note}"
 
+    def cordon(self) -> tuple[Step, ...]:
+        line = self.context.kubectl("cordon", self.node)
+        return () if self.is_cordoned else (do("Keep new pods off the node:", line),)
+
     def cordoned(self, *steps: Step) -> tuple[Step, ...]:
-        steps = tuple(step for step in steps if step != self.uncordon())
-        if self.is_cordoned:
-            return *steps, self.uncordon()
-        cordon = self.context.kubectl("cordon", self.node)
-        return do("Keep pods from coming straight back:", cordon), *steps, self.uncordon()
+        return *self.cordon(), *steps, self.uncordon()
 
     def uncordon(self) -> Step:
         """A cordon that was there already may be someone's own."""
@@ -137,7 +148,11 @@ class Case(Struct, frozen=True):
         node = self.cluster.nodes.get(self.node)
         return node is not None and node.is_cordoned
 
-    def drain(self) -> tuple[Step, ...]:
+    def drain(self, vm: NodeVm) -> tuple[Step, ...]:
+        """A disk that the VM has now only moves. One that it lacks gains a holder."""
+        machine, entries = self.machine(vm.vm.id), vm.config.entries.values()
+        had = {e.drive.volume for e in entries if e.is_plain and machine.holds(e.slot) is not False}
+        lacking = [va.volume for va in vm.attachments if not (va.volume in had or va.deleted_at)]
         flags = "--ignore-daemonsets", "--delete-emptydir-data"
         return (
             look(
@@ -148,10 +163,12 @@ class Case(Struct, frozen=True):
             do(
                 "Move the node's pods away. Go on only if this succeeds:",
                 self.context.kubectl("drain", self.node, *flags),
+                attaches=lacking,
             ),
         )
 
-    def cold_restart(self, vm: NodeVm) -> tuple[Step, ...]:
+    def cold_restart(self, vm: NodeVm, reverted: Sequence[Entry] = ()) -> tuple[Step, ...]:
+        """`reverted` are the hidden entries that an earlier step makes plain."""
         machine = self.machine(vm.vm.id)
         note = (
             f"{machine.on_host}, restart the VM cold; a reboot or reset keeps the same QEMU. "
@@ -159,47 +176,61 @@ class Case(Struct, frozen=True):
         )
         force = ("--forceStop", "1") if vm.qemu_responsive is False else ()
         stop = machine.qm("shutdown", *force)
-        return *self.drain(), *self.and_start(vm, note, stop), self.uncordon()
+        return *self.drain(vm), *self.and_start(vm, note, stop, reverted), self.uncordon()
 
-    def and_start(self, vm: NodeVm, note: str, line: str) -> tuple[Step, ...]:
-        """A line that leaves the VM stopped, then its start."""
-        start = self.machine(vm.vm.id).qm("start")
-        dead = [str(entry.slot) for entry in self.dead_entries(vm) if not entry.pending_delete]
-        if not dead:
-            return (do(note, f"{line} && {start}"),)
+    def and_start(
+        self, vm: NodeVm, note: str, line: str, reverted: Sequence[Entry] = ()
+    ) -> tuple[Step, ...]:
+        """A line that leaves the drained VM stopped, then its start if that is known to be safe."""
+        slots = {*self.unfit_for_a_start(vm, reverted)}
+        # The drain has this volume attached on another node, and leaves its entry here.
+        in_use = {other.finding.slot for other in self.beside(Kind.IN_USE_WITHOUT_ATTACHMENT)}
+        slots |= {s for s, e in vm.config.entries.items() if s in in_use and not e.is_leaving}
+        if not slots:
+            return (do(note, f"{line} && {self.machine(vm.vm.id).qm('start')}"),)
         # The config's digest changes on the way, so the line that needs it cannot be printed yet.
-        ask = look(
-            f"Before the start, ask if {' and '.join(dead)} must go. A VM does not start with a "
-            "deleted volume, and must not with one that another node uses:",
-            self.context.ghostctl("explain", self.node),
+        ask = self.ask_again(
+            f"Before the start, ask if {listed(slots)} must go. A VM does not start with a "
+            "deleted volume, and must not with one that another VM has:"
         )
-        resume = decide("Follow that answer. Only if it warns of no entry, start the VM:", start)
-        return do(note, line), ask, resume
+        follow = decide("Follow that answer, which has the line that starts the VM.")
+        return do(note, line), replace(ask, wants_every_vm=True), follow
 
-    def dead_entries(self, vm: NodeVm) -> list[Entry]:
-        """The unattached ones that could spoil a start. A drain moves a volume that pods want."""
-        cases = [*self.beside(Kind.IN_USE_WITHOUT_ATTACHMENT)]
-        cases += (ghost for ghost in self.beside(Kind.GHOST) if ghost.spoils_a_start)
-        slots = {case.finding.slot for case in cases}
-        return [entry for slot, entry in vm.config.entries.items() if slot in slots]
+    def unfit_for_a_start(
+        self, vm: NodeVm, reverted: Sequence[Entry] = ()
+    ) -> dict[Slot, list[Hazard]]:
+        """The stale entries that a start would plug in, and that are not known to be safe."""
+        kept = (
+            e for e in stale_entries(vm) if e in reverted or not (e.is_leaving or e.replacement)
+        )
+        return {e.slot: found for e in kept if (found := if_started(vm, e, self.report))}
 
-    def if_a_revert_fails(self, vm: NodeVm, *entries: Entry) -> tuple[Step, ...]:
-        """Proxmox puts back no entry whose volume was deleted."""
-        if all(entry.drive.volume in self.cluster.volumes for entry in entries):
-            return ()
-        note = "That fails if the volume was deleted. If it worked, go to the last step."
-        return decide(note), *self.cold_restart(vm)
+    def revert(self, vm: NodeVm, *entries: Entry) -> Step | Hazard:
+        """The step that makes hidden entries plain, or why it must not be taken."""
+        hazards = [hazard for hazard in plug_hazards(vm) if hazard.sign in _REFUSES_A_REVERT]
+        for entry in entries:
+            hazards += *revert_hazards(vm, entry, self.report), *foreign_hazards(vm, entry)
+        if hazards:
+            return hazards[0]
+        machine = self.machine(vm.vm.id)
+        step = do(
+            f"{machine.on_host}, cancel the removal, so that the driver skips the slot. This does "
+            "not touch QEMU:",
+            machine.set("--revert", ",".join(str(entry.slot) for entry in entries)),
+        )
+        return replace(step, wants_every_vm=True)
 
-    def delete_pods(self, pods: Sequence[Pod]) -> Step:
+    def delete_pods(self, pods: Sequence[Pod], *volumes: VolumeId | None) -> Step:
         kubectl, commands = self.context.kubectl, []
         for pod in pods:
             which = "pod", pod.name, "-n", pod.namespace
             delete, file = kubectl("delete", *which), shlex.quote(f"{pod.name}.yaml")
             save = f"{kubectl('get', *which, '-o', 'yaml')} > {file}"
             commands.append(delete if pod.owner else f"{save} && {delete}")
-        if all(pod.owner for pod in pods):
-            return do("Delete the pod. Its controller makes a new one:", *commands)
-        return do("Delete the pod. With no controller, it is yours to create again:", *commands)
+        note = "Its controller makes a new one"
+        if not all(pod.owner for pod in pods):
+            note = "With no controller, it is yours to create again"
+        return do(f"Delete the pod. {note}:", *commands, attaches=volumes)
 
     def wait_for_detach(self, note: str, *attachments: str) -> Step:
         """Longer than the attacher's back-off, and than the controller's wait for a dead node."""
@@ -249,8 +280,8 @@ class Machine(Struct, frozen=True):
         status = self.qm("status", "--verbose")
         return do(
             f"{self.on_host}, drop the leaked block node. The line does nothing if QEMU has a "
-            "disk in the slot by then. The slot's controller stays behind, so "
-            f"{MIGRATION_FAILS}:",
+            "disk in the slot by then. The slot's controller stays behind, so a live migration of "
+            "this VM fails until the slot has a disk again or the VM is restarted cold:",
             *(
                 f"{status} | grep -w blockstat && ! {status} | grep -w {slot} && "
                 + shlex.join([*monitor, f"drive_del drive-{slot}"])

@@ -1,26 +1,35 @@
 """What advice depends on besides the report: who is asking, and what has been tried."""
 
 import shlex
+from collections.abc import Mapping, Sequence
 from typing import Self
 
 from msgspec import Struct
 
 from csi_ghost.diagnosis.findings import Finding
-from csi_ghost.hazards.use import QUIET_FOR
-from csi_ghost.ledger.entries import TRIED_FOR, Attempt, Disk, Outcome, Pause
+from csi_ghost.kube.objects import Pod
+from csi_ghost.ledger.entries import DETACH, TRIED_FOR, Attempt, Disk, Held, Outcome, Pause
 from csi_ghost.ledger.ledger import Ledger
+from csi_ghost.ledger.mode import mode_of
 from csi_ghost.proxmox.vms import VmId
 from csi_ghost.settings import RemediatorSettings, Settings
 from csi_ghost.volumes import VolumeId
 
 
 class Context(Struct, frozen=True):
-    """The flags make a printed line reach the same clusters as the command that printed it."""
+    """The flags make a printed line reach the same clusters as the command that printed it.
+
+    The last two fields are what the guards read beyond a report, where the caller has read it.
+    """
 
     ledger: Ledger | None = None
     flags: tuple[str, ...] = ()
     kubectl_flags: tuple[str, ...] = ()
     rules: RemediatorSettings = RemediatorSettings()
+    # Why the token could not put a ghost's entry back, by VM and volume.
+    refusals: Mapping[tuple[VmId, VolumeId], str] = {}
+    # The pods of all nodes that use a volume which its VM lacks.
+    users: Mapping[VolumeId, Sequence[Pod]] = {}
 
     @classmethod
     def of(cls, settings: Settings, ledger: Ledger | None = None) -> Self:
@@ -54,6 +63,16 @@ class Context(Struct, frozen=True):
     def exposed_on(self, vm: VmId, now: float) -> list[Disk]:
         return [e.disk for e in self._known.exposed(now) if e.disk.vm == vm]
 
+    def unanswered(self, vm: VmId, now: float) -> list[Attempt]:
+        """The writes to this VM that have had no answer, and may still take effect."""
+        return [a for a in self._known.attempts if a.disk.vm == vm and a.may_yet_land(now)]
+
+    def stored_hold(self, ghost: Finding, now: float) -> Held | None:
+        """Why a running remediator holds this ghost. It may see what the caller cannot."""
+        holds = (h for h in self._known.holds if h.action == DETACH and _is_about(h.disk, ghost))
+        held = next(holds, None)
+        return held if held and mode_of(self._known, now).state != "absent" else None
+
     def cap_spent_until(self, action: str, now: float) -> float | None:
         cap, window = self.rules.max_detaches, self.rules.window
         ends = sorted(
@@ -74,11 +93,9 @@ class Context(Struct, frozen=True):
         )
         return next(acts, None)
 
-    def was_written_to(self, finding: Finding, now: float) -> bool:
-        return any(
-            _is_about(write.disk, finding) and now - write.at <= QUIET_FOR
-            for write in self._known.guest_writes
-        )
+    def since_write(self, finding: Finding, now: float) -> float:
+        writes = (write for write in self._known.guest_writes if _is_about(write.disk, finding))
+        return now - max((write.at for write in writes), default=0)
 
     def has_failed_on(self, vm: VmId) -> bool:
         return any(backoff.vm == vm for backoff in self._known.backoffs)

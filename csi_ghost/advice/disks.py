@@ -6,78 +6,136 @@ run gets a fresh attachment by going away, so that its kubelet unmounts first.
 
 from msgspec.structs import replace
 
-from csi_ghost.advice.attachments import stranded
+from csi_ghost.advice.attachments import in_use_without_attachment
 from csi_ghost.advice.case import Case
-from csi_ghost.advice.obstacles import controller_behind, obstacle, storm
-from csi_ghost.advice.slots import freeing_a_slot, ghost
+from csi_ghost.advice.obstacles import (
+    boot_cure,
+    controller_behind,
+    held,
+    held_elsewhere,
+    node_down,
+    obstacle,
+)
+from csi_ghost.advice.slots import damaged_slot, freeing_a_slot, ghost, quarantined_slot
 from csi_ghost.advice.steps import Advice, Step, decide, do, look
 from csi_ghost.diagnosis.findings import Cause, Damage, Kind
 from csi_ghost.diagnosis.report import NodeVm
+from csi_ghost.hazards.hazard import Hazard, Sign
+from csi_ghost.hazards.reasons import Reason
+from csi_ghost.hazards.reattaching import VolumeInVm, reattach_hazards
+from csi_ghost.hazards.undoing import boot_hazards
 from csi_ghost.proxmox.vms import QemuView
-from csi_ghost.volumes import DRIVER_SLOTS
 
 _DETACHED = '{"status":{"attached":false,"attachmentMetadata":null}}'
+_LOST = (Kind.MISSING_DISK, Kind.HALF_ATTACHED, Kind.NOT_IN_QEMU)
+_OTHERWISE = decide("Go on only if that is held or fails.")
 
 
 def lost_disk(case: Case, vm: NodeVm) -> Advice:
-    """Kubernetes says attached, and the guest has no such disk."""
-    finding, machine = case.finding, case.machine(vm.vm.id)
-    if conflict := case.conflict:
+    """Kubernetes says attached, and the pod cannot mount the disk."""
+    finding, volume = case.finding, case.finding.volume
+    assert volume is not None
+    state, machine = VolumeInVm.of(vm, volume), case.machine(vm.vm.id)
+    if conflict := case.in_slot(finding.slot, Kind.SLOT_CONFLICT):
         return slot_conflict(conflict, vm)
-    if cure := _under_way(case):
+    if cure := _under_way(case) or _still_held(case, state):
         return cure
-    if finding.cause == Cause.PENDING_DELETE and (cure := _still_held(case, vm)):
-        return cure
-    if hindrance := obstacle(case, vm, unplugs=finding.cause != Cause.ABSENT):
+    if hindrance := obstacle(case, vm, unplugs=bool(state.entries)):
         return hindrance
-    if finding.cause in (Cause.ABSENT, Cause.QUARANTINED) and (cure := freeing_a_slot(case, vm)):
-        return cure
-    if cure := _in_the_way(case, vm):
-        return cure
+    if not vm.node.is_ready:
+        return node_down(case)
     if case.pods is not None and not case.pods:
         return controller_behind(
             case.context, "No pod here wants it, so Kubernetes should detach it."
         )
+    is_removing = finding.kind in _LOST
+    hazards = reattach_hazards(vm, volume, case.report, is_removing=is_removing)
+    if cure := next(filter(None, (_first_cure(case, vm, hazard) for hazard in hazards)), None):
+        return cure
 
     # The driver takes the lowest free slot, however often it has failed there.
     leaks = [
-        other.finding.slot
-        for other in case.beside(Kind.DAMAGED_SLOT)
-        if other.finding.cause == Damage.LEAK and other.finding.slot is not None
+        slot
+        for slot, damage in vm.damage.items()
+        if damage is Damage.LEAK and case.in_slot(slot, Kind.DAMAGED_SLOT)
     ]
     first = (machine.drop_leak(*leaks),) if leaks else ()
     has_tried = case.context.has_reattached(finding, case.now) and not leaks
     is_waiting = bool(case.pods) and not any(pod.has_started for pod in case.pods or ())
-    is_absent = finding.cause == Cause.ABSENT and machine.holds(finding.slot) is False
-    if is_waiting and is_absent:
+    # No entry has to be removed first, and no placeholder is in the attachment's slot.
+    is_clear = finding.cause == Cause.ABSENT or not is_removing
+    users = case.context.users.get(volume)
+    if rival := next((pod for pod in users or () if pod.node not in ("", case.node)), None):
+        detail = f"pod {rival.namespace}/{rival.name} on {rival.node} uses the claim too"
+        return held(Reason.POD_RUNNING, detail, decide("Stop one of the two pods."))
+    text = "The driver reads only the config, so its retries never help."
+    if finding.cause == Cause.ABSENT:
+        text = "The driver never looks again. Proxmox's cluster log shows who removed the disk."
+    elif not is_removing:
+        text = "A reattach was interrupted, and left the attachment with no device."
+    if is_waiting and is_clear and users is not None:
         patch = "patch", "volumeattachment", finding.attachment or "", "--subresource=status"
         ask = do(
             "Have it attached again. The pod mounts it within about two minutes:",
             case.context.kubectl(*patch, "--type=merge", "-p", _DETACHED),
+            attaches=[volume],
         )
-        text = "The driver never looks again. Proxmox's cluster log shows who removed the disk."
         return Advice(text, (*first, ask), "reattach")
 
-    is_visible = isinstance(vm.monitor, QemuView)
-    may_reattach = is_waiting and finding.cause != Cause.PENDING_DELETE
-    if may_reattach and case.scene.is_storm:
-        return storm(case)
-    if may_reattach and not has_tried:
-        reattach = do(
-            case.once_allowed(
-                "reattach", "Take out the dead entry and have the driver attach the disk again:"
-            ),
-            case.reconcile("--volume", str(finding.volume), "--action", "reattach"),
-        )
-        otherwise = decide("Go on only if that is held or fails.")
-        rest = _afresh(case) if is_visible else case.cold_restart(vm)
-        text = "The driver reads only the config, so its retries never help."
-        return Advice(text, (*first, reattach, otherwise, *rest), "reattach")
-    if is_absent or (is_visible and not has_tried):
+    # A controller with no leak may have an eject outstanding, which would take the next disk.
+    view = vm.monitor
+    is_sound = is_clear or (
+        isinstance(view, QemuView)
+        and finding.slot not in vm.leftover_controllers(view) - view.leaked
+    )
+    if is_waiting and finding.cause != Cause.PENDING_DELETE and not has_tried:
+        rest = _afresh(case) if is_sound else case.cold_restart(vm)
+        reattach = _reattach(case, "Have the driver attach the disk again:")
+        return Advice(text, (*first, reattach, _OTHERWISE, *rest), "reattach")
+    if is_clear or (is_sound and not has_tried):
         text = "The pod needs a new attachment, and a new mount."
         return Advice(text, (*first, *_afresh(case)))
     cause = "Attaching it again has been tried" if has_tried else "The slot may be damaged"
     return Advice(f"{cause}, and only a new QEMU is sure to take the disk.", case.cold_restart(vm))
+
+
+def incomplete_attachment(case: Case) -> Advice:
+    if case.vm is None:
+        steps = case.ask_again("See why:"), decide("Change nothing until it can be read.")
+        return Advice("Its VM cannot be read, so it may not be safe to attach the disk.", steps)
+    same = (other for other in case.beside(*_LOST) if other.finding.volume == case.finding.volume)
+    return lost_disk(next(same, case), case.vm)
+
+
+def _reattach(case: Case, note: str, *more: str) -> Step:
+    volume = case.finding.volume
+    line = case.reconcile("--volume", str(volume), "--action", "reattach", *more)
+    return do(case.once_allowed("reattach", note), line, attaches=[volume])
+
+
+def _first_cure(case: Case, vm: NodeVm, hazard: Hazard) -> Advice | None:
+    """What must be done before the driver attaches the disk. None if its own cure sees to it."""
+    sign, slot = hazard.sign, hazard.slot
+    if hazard.reason is Reason.HELD_ELSEWHERE:
+        return None if hazard.is_unknown else held_elsewhere(case, vm, hazard)
+    if sign is Sign.FULL and (cure := freeing_a_slot(case, vm)):
+        return cure
+    if sign is Sign.IN_QEMU:
+        return held(hazard.reason, hazard.detail, *case.cold_restart(vm))
+    if hazard.reason is Reason.SLOT_DAMAGED:
+        why = f"First see to {slot}: {hazard.detail}."
+        if hidden := case.in_slot(slot, Kind.GHOST):
+            return ghost(hidden, vm).after(why)
+        if slot == case.finding.slot and sign is Sign.HIDDEN_SLOT:
+            return None
+        if slot is not None and vm.damage.get(slot) is Damage.LEAK:
+            return None
+        if damaged := case.in_slot(slot, Kind.DAMAGED_SLOT):
+            return damaged_slot(damaged, vm).after(why)
+    if sign is Sign.CHANGE_PENDING and case.finding.cause == Cause.PENDING_DELETE:
+        return None
+    others = case.ask_again("See the node's other findings:"), decide("Cure those first.")
+    return held(hazard.reason, hazard.detail, *others)
 
 
 def _under_way(case: Case) -> Advice | None:
@@ -92,69 +150,56 @@ def _under_way(case: Case) -> Advice | None:
     )
     return Advice(
         "A reattach is under way, and the pod waits for it. Change nothing meanwhile.",
-        (look("See its step, and what holds it:", case.context.ghostctl("status")), go_on),
+        (case.status, go_on),
         "reattach",
         is_applied=True,
     )
 
 
-def _in_the_way(case: Case, vm: NodeVm) -> Advice | None:
-    """What would make a new attach worse than no disk."""
-    for other in case.scene.findings.get(None, ()):
-        if other.kind is Kind.STRANDED and other.volume == case.finding.volume:
-            return stranded(Case(other, case.scene))
-    lowest = min(DRIVER_SLOTS - (vm.config.entries.keys() - {case.finding.slot}), default=0)
-    for hidden in case.beside(Kind.GHOST):
-        slot = hidden.finding.slot
-        if hidden.finding.cause == Cause.PENDING_DELETE and slot is not None and slot < lowest:
-            cure = ghost(hidden, vm)
-            why = f"The driver would put it in {slot}, where a ghost's removal is still pending."
-            return replace(cure, text=f"{why} {cure.text}")
-    return None
+def _still_held(case: Case, state: VolumeInVm) -> Advice | None:
+    vm, slot = state.vm, case.finding.slot
+    hidden = [entry for entry in state.entries if entry.slot == slot and entry.pending_delete]
+    if not hidden or case.machine(vm.vm.id).holds(slot) is False:
+        return None
+    if isinstance(revert := case.revert(vm, *hidden), Hazard):
+        return None
+    return Advice(
+        "Someone tried to remove the disk. The VM's next stop, or the driver's next attach, would "
+        "take it from its pod.",
+        (revert,),
+    )
 
 
-def _still_held(case: Case, vm: NodeVm) -> Advice | None:
-    machine = case.machine(vm.vm.id)
-    for slot, entry in vm.config.entries.items():
-        is_ours = entry.drive.volume == case.finding.volume and slot == case.finding.slot
-        if is_ours and machine.holds(slot) is not False and not vm.config.lock and not vm.doubt:
-            note = f"{machine.on_host}, cancel the removal. This does not touch QEMU:"
-            return Advice(
-                "Someone tried to remove the disk. The VM's next stop, or the driver's next "
-                "attach, would take it from its pod.",
-                (do(note, machine.set("--revert", str(slot))),),
-            )
-    return None
-
-
-def _afresh(case: Case) -> tuple[Step, ...]:
+def _afresh(case: Case, *last: Step) -> tuple[Step, ...]:
+    """`last` takes the place of the uncordon."""
     attachment, pods = case.attachment, case.pods
-    steps: list[Step] = []
-    gate: tuple[Step, ...] = ()
+    volume = attachment.volume if attachment else None
+    steps = [*case.cordon()]
     if pods is None:
         on_node = "get", "pods", "-A", f"--field-selector=spec.nodeName={case.node}"
-        gate = (
+        steps = [
             look("The node's pods were not read. List them:", case.context.kubectl(*on_node)),
             decide("Go on once you know which of them use the claim."),
-        )
-        steps.append(decide("Delete those pods."))
+            *steps,
+            decide("Delete those pods.", attaches=[volume]),
+        ]
     elif pods:
-        steps.append(case.delete_pods(pods))
+        steps.append(case.delete_pods(pods, volume))
     if attachment:
         steps.append(case.wait_for_detach("Wait for Kubernetes to detach it:", attachment.name))
-    return *gate, *case.cordoned(*steps)
+    return *steps, *(last or [case.uncordon()])
 
 
 def slot_conflict(case: Case, vm: NodeVm) -> Advice:
     if hindrance := obstacle(case, vm, unplugs=True):
         return hindrance
     slot = case.finding.slot
-    held = next(entry.drive.file for entry in vm.config.entries.values() if entry.slot == slot)
+    disk = next(entry.drive.file for entry in vm.config.entries.values() if entry.slot == slot)
     if case.finding.cause == Cause.PENDING_REPLACEMENT:
         if case.machine(vm.vm.id).holds(slot) is False and (cure := _over_a_dead_entry(case, vm)):
             return cure
         check = decide(
-            f"Check {held} before you trust it: the other volume's pod may have used it."
+            f"Check {disk} before you trust it: the other volume's pod may have used it."
         )
         text = "The old disk would not come out, so the new volume's pod may be writing to it."
         return Advice(text, (*case.cold_restart(vm), check))
@@ -162,10 +207,10 @@ def slot_conflict(case: Case, vm: NodeVm) -> Advice:
         "Nothing is pending, so restarting the VM changes nothing. The pod finds its disk by the "
         "slot alone, and may be writing to the wrong one."
     )
-    check = decide(f"Check {held} before you trust it: the pod may have used it.")
+    check = decide(f"Check {disk} before you trust it: the pod may have used it.")
     if case.finding.cause == Cause.NOT_CSI:
         check = decide(
-            f"{held} stays in {slot}. If a restore put it there, it is a copy of the volume, and "
+            f"{disk} stays in {slot}. If a restore put it there, it is a copy of the volume, and "
             "has what the pod wrote since. Copy that over before you remove it."
         )
     return Advice(text, (*_afresh(case), check))
@@ -185,16 +230,26 @@ def _over_a_dead_entry(case: Case, vm: NodeVm) -> Advice | None:
     is_leak = vm.damage.get(slot) is Damage.LEAK
     if not is_leak or case.context.has_reattached(waiting.finding, case.now):
         return Advice(text, case.cold_restart(vm))
-    if case.scene.is_storm:
-        return storm(case)
-    reattach = do(
-        case.once_allowed("reattach", "Block the slot, and have the disk attached in another:"),
-        case.reconcile(
-            "--volume", str(va.volume), "--action", "reattach", "--action", "quarantine"
-        ),
-    )
-    otherwise = decide("Go on only if that is held or fails.")
-    return Advice(text, (reattach, otherwise, *case.cold_restart(vm)), "reattach")
+    restart = case.cold_restart(vm)
+    if boot := boot_hazards(vm.config, slot):
+        return Advice(text, (*boot_cure(case, vm), *restart), hold=boot[0].reason)
+    note = "Block the slot, and have the disk attached in another:"
+    reattach = _reattach(waiting, note, "--action", "quarantine")
+    return Advice(text, (reattach, _OTHERWISE, *restart), "reattach")
+
+
+def stale_entry(case: Case, vm: NodeVm) -> Advice:
+    """`Advisor` adds the warning, as it does to every finding in this slot."""
+    slot = case.finding.slot
+    if covered := case.in_slot(slot, Kind.QUARANTINED_SLOT):
+        return quarantined_slot(covered, vm)
+    if unattached := case.in_slot(slot, Kind.GHOST):
+        return ghost(unattached, vm)
+    if conflict := case.in_slot(slot, Kind.SLOT_CONFLICT):
+        return slot_conflict(conflict, vm)
+    if in_use := case.in_slot(slot, Kind.IN_USE_WITHOUT_ATTACHMENT):
+        return in_use_without_attachment(in_use, vm)
+    return duplicate_slot(case, vm)
 
 
 def duplicate_slot(case: Case, vm: NodeVm) -> Advice:
@@ -203,9 +258,14 @@ def duplicate_slot(case: Case, vm: NodeVm) -> Advice:
     if hindrance := obstacle(case, vm, unplugs=True):
         return hindrance
     for va in vm.attachments:
-        if va.volume == case.finding.volume:
+        if va.volume and va.volume == case.finding.volume:
             text = "Writing through both slots would corrupt it. One that stays behind is a ghost."
-            return Advice(text, _afresh(case.about(va)))
+            if all(entry.is_plain for entry in VolumeInVm.of(vm, va.volume).entries):
+                return Advice(text, _afresh(case.about(va)))
+            text += " The driver takes a hidden slot for free, and would give it to the next disk."
+            again = case.ask_again("Ask how to remove the entry that stays:")
+            uncordon = decide("Only once that entry is gone:", *case.uncordon().commands)
+            return Advice(text, _afresh(case.about(va), again, uncordon))
     return Advice(
         "No attachment names it, so each slot has a finding of its own.",
         (look("See those:", case.context.ghostctl("scan", "--node", case.node)),),
@@ -224,19 +284,19 @@ def _own_disk_twice(case: Case, vm: NodeVm) -> Advice:
         f"Keep {keep} and delete {' and '.join(map(str, extra))}. Never use `force`, and never "
         "remove an `unusedN` entry that names this disk: either destroys it."
     )
-    if vm.doubt or config.lock or config.is_protected:
-        return obstacle(case, vm, unplugs=True) or Advice(text)
+    if hindrance := obstacle(case, vm, unplugs=True, is_cold=True):
+        return hindrance
     if machine.is_stopped:
         note = f"{machine.on_host}, while the VM is stopped:"
         delete = case.and_start(vm, note, machine.delete_while_stopped(*extra))
+        # Nothing shows that the node was drained, so its attached disks are checked too.
+        attached = tuple(va.volume for va in vm.attachments if va.volume)
+        delete = replace(delete[0], attaches=attached), *delete[1:]
         uncordon = do("Undo the drain:", case.context.kubectl("uncordon", case.node))
         return Advice(text, (*delete, uncordon))
     stop = do(
         f"{machine.on_host}, stop the VM: the guest may have mounted any of these slots.",
         machine.qm("shutdown"),
     )
-    again = look(
-        "Get the line that deletes them, with the config's digest as it is by then:",
-        case.context.ghostctl("explain", case.node),
-    )
-    return Advice(text, (*case.drain(), stop, again))
+    again = case.ask_again("Get the line that deletes them, with the digest as it is by then:")
+    return Advice(text, (*case.drain(vm), stop, again))

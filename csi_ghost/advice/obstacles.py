@@ -1,15 +1,27 @@
 """What must be put right before any disk of a VM can be plugged or unplugged."""
 
-from collections.abc import Iterable
+from msgspec.structs import replace
 
-from csi_ghost.advice.case import Case, Machine
+from csi_ghost.advice.case import DRIVER_PODS, Case, listed
 from csi_ghost.advice.context import Context
 from csi_ghost.advice.steps import Advice, Step, decide, do, look
+from csi_ghost.clock import rfc3339
 from csi_ghost.diagnosis.findings import STORM_WARNING, Kind
-from csi_ghost.diagnosis.report import NodeVm
-from csi_ghost.volumes import Slot
+from csi_ghost.diagnosis.report import UNATTACHED, NodeVm
+from csi_ghost.hazards.hazard import Hazard, Sign
+from csi_ghost.hazards.hotplug import plug_hazards, unplug_hazards
+from csi_ghost.hazards.reasons import Reason
+from csi_ghost.hazards.use import foreign_hazards
+from csi_ghost.ledger.entries import DETACH
+from csi_ghost.volumes import SLOTS
 
 _BRING_BACK = "Unless it is down on purpose, bring it back:"
+# These hold a write to a stopped VM too.
+_OF_THE_CONFIG = (Sign.UNVERIFIED, Sign.LOCKED, Sign.PROTECTED, Sign.STATUS_UNKNOWN)
+
+
+def held(reason: Reason, detail: str, *steps: Step) -> Advice:
+    return Advice(f"{detail[0].upper()}{detail[1:]}.", steps, hold=reason)
 
 
 def storm(case: Case) -> Advice:
@@ -29,11 +41,42 @@ def storm(case: Case) -> Advice:
                 "unused, follow the CsiGhostStorm runbook."
             ),
         ),
+        hold=Reason.STORM,
     )
 
 
+def unsupported_driver(case: Case) -> Advice:
+    images = "custom-columns=POD:.metadata.name,IMAGES:.spec.containers[*].image"
+    pods = case.context.kubectl("get", "pods", "-A", "-l", DRIVER_PODS, "-o", images)
+    return Advice(
+        "The disks may all be healthy. csi-ghost writes nothing under this driver, and none of "
+        "its other findings is reason to change a disk.",
+        (
+            look("See which driver runs:", pods),
+            decide(
+                "csi-ghost needs a proxmox-csi-plugin that keeps a disk's name when it attaches "
+                "it. Go back to such a release, or uninstall csi-ghost."
+            ),
+        ),
+        hold=Reason.UNSUPPORTED_DRIVER,
+    )
+
+
+def unanswered(case: Case, vm: NodeVm) -> Advice | None:
+    """A late delete would undo a revert, and hide its slot from the driver again."""
+    if not (attempts := case.context.unanswered(vm.vm.id, case.now)):
+        return None
+    until = max(attempt.lands_by for attempt in attempts)
+    may_hide_a_slot = any(attempt.action == DETACH and attempt.went_wrong for attempt in attempts)
+    is_exposed = may_hide_a_slot or case.context.exposed_on(vm.vm.id, case.now)
+    cordon = case.cordon() if is_exposed else ()
+    wait = decide("Ask again then. Until that answer, change no disk here and lift no cordon.")
+    text = f"A write to this VM has had no answer, and may take effect until {rfc3339(until)}."
+    return Advice(text, (*cordon, case.status, wait), hold=Reason.BACKOFF)
+
+
 def exposed(case: Case, vm: NodeVm) -> Advice | None:
-    """The journal may be behind a revert made by hand, so the config has the last word."""
+    """The ledger may not know of a revert made by hand, so the config decides."""
     ours = {(disk.slot, disk.volume) for disk in case.context.exposed_on(vm.vm.id, case.now)}
     entries = [
         entry
@@ -42,23 +85,23 @@ def exposed(case: Case, vm: NodeVm) -> Advice | None:
     ]
     if not entries:
         return None
-    machine, slots = case.machine(vm.vm.id), [str(entry.slot) for entry in entries]
-    steps = [
-        do(
-            f"{machine.on_host}, cancel the removal. This does not touch QEMU:",
-            machine.set("--revert", ",".join(slots)),
-        ),
-        *case.if_a_revert_fails(vm, *entries),
-    ]
-    if (vm.doubt or vm.config.lock) and (hindrance := obstacle(case, vm, unplugs=False)):
-        steps = [*hindrance.steps, decide("Ask again for the line that cancels the removal.")]
-    return Advice(
-        f"A detach on this VM failed and left {' and '.join(slots)} exposed: the driver takes "
-        "such a slot for free, and the next pod there could mount the old disk. Detach nothing "
-        "more here until that is put right.",
-        case.cordoned(*steps),
-        "quarantine",
+    text = (
+        f"A detach on this VM failed and left {listed(entry.slot for entry in entries)} exposed: "
+        "the driver takes such a slot for free, and the next pod there could mount the old disk. "
+        "Detach nothing more here until that is put right."
     )
+    if isinstance(revert := case.revert(vm, *entries), Step):
+        return Advice(text, case.cordoned(revert), "quarantine", hold=Reason.BACKOFF)
+    restart = decide("A cold restart drops the entry. Go on when you can afford one.")
+    cure = Advice("", (restart, *case.cold_restart(vm)), "quarantine", hold=Reason.BACKOFF)
+    return pods_away(case, revert, obstacle(case, vm, unplugs=False) or cure).after(text)
+
+
+def pods_away(case: Case, hazard: Hazard, advice: Advice) -> Advice:
+    """For a hidden slot that may not be reverted. Only a cordon then keeps the driver out of it."""
+    steps = (step for step in advice.steps if step not in case.cordon())
+    text = f"Do not revert the removal: {hazard.detail}. Keep the node cordoned until it is done."
+    return replace(advice, steps=tuple(steps)).after(text, *case.cordon())
 
 
 def unverified(case: Case) -> Advice:
@@ -71,24 +114,53 @@ def unverified(case: Case) -> Advice:
     )
 
 
-def obstacle(case: Case, vm: NodeVm, *, unplugs: bool) -> Advice | None:
-    config, machine = vm.config, case.machine(vm.vm.id)
-    pending = look(f"{machine.on_host}, see the VM's state:", machine.qm("pending"))
-    if vm.doubt:
-        return unverified(case)
-    if config.lock:
-        unlock = decide(
-            f"Let the {config.lock} end. Only if the VM's task history shows that none is running:",
-            machine.qm("unlock"),
+def unread(case: Case, hazard: Hazard) -> Advice:
+    doctor = look("See what is in the way:", case.context.ghostctl("doctor"))
+    detail = f"change no disk until this can be read: {hazard.detail}"
+    return held(hazard.reason, detail, doctor, decide("Mend that, and ask again."))
+
+
+def held_elsewhere(case: Case, vm: NodeVm, hazard: Hazard) -> Advice:
+    """In place of any step that would attach the disk."""
+    if hazard.sign is Sign.VM_NOT_READ:
+        ask = case.ask_again("This reads every VM, and prints the steps if no other has the disk:")
+        steps: tuple[Step, ...] = (replace(ask, wants_every_vm=True),)
+    elif hazard.is_unknown:
+        steps = unread(case, hazard).steps
+    elif hazard.vm is None:
+        note = (
+            f"Move the VM back to {hazard.name} with `qm migrate`, or the volume to {vm.vm.host} "
+            f"with `pvecsictl migrate`. A disk of that name on {vm.vm.host} is an old copy."
         )
-        text = f"The VM is locked ({config.lock}), so no disk can come or go."
-        return Advice(text, (pending, unlock))
-    if machine.is_stopped:
+        steps = (decide(note),)
+    else:
+        other, name = case.machine(hazard.vm), f"{hazard.vm.region}/{hazard.vm.vmid}"
+        steps = (
+            look(f"{other.on_host}, see how that VM has it:", other.qm("pending")),
+            look("See how to take it out there:", case.context.ghostctl("explain", name)),
+            decide("Two guests that write to one disk ruin it. Once it is out, ask again."),
+        )
+    return held(hazard.reason, f"do not have the disk attached yet: {hazard.detail}", *steps)
+
+
+def obstacle(case: Case, vm: NodeVm, *, unplugs: bool, is_cold: bool = False) -> Advice | None:
+    """The cure of the first hot-plug hazard. `is_cold` if the VM will be stopped for the write."""
+    hazards = unplug_hazards(vm) if unplugs else plug_hazards(vm)
+    hazards = [hazard for hazard in hazards if hazard.sign in _OF_THE_CONFIG or not is_cold]
+    # A backup can keep QEMU from answering, and a stopped VM's cure may need no removal.
+    last = (Sign.QEMU_SILENT, Sign.MONITOR_UNKNOWN, Sign.PROTECTED)
+    hazard = min(hazards, key=lambda hazard: hazard.sign in last, default=None)
+    return replace(_cure(case, vm, hazard), hold=hazard.reason) if hazard else None
+
+
+def _cure(case: Case, vm: NodeVm, hazard: Hazard) -> Advice:
+    machine, sign = case.machine(vm.vm.id), hazard.sign
+    pending = look(f"{machine.on_host}, see the VM's state:", machine.qm("pending"))
+    if sign is Sign.UNVERIFIED:
+        return unverified(case)
+    if sign is Sign.STOPPED:
         return _stopped(case, vm, pending)
-    if machine.status and not machine.status.is_running:
-        steps = pending, decide(_BRING_BACK, machine.qm("resume")), *_any_uncordon(case)
-        return Advice(f"The VM is {machine.status.state}.", steps)
-    if vm.qemu_responsive is False:
+    if sign is Sign.QEMU_SILENT:
         return Advice(
             "QEMU does not answer, so every hot-plug on this VM fails or ruins its slot.",
             (
@@ -101,48 +173,49 @@ def obstacle(case: Case, vm: NodeVm, *, unplugs: bool) -> Advice | None:
             ),
             "limit",
         )
-    if not config.hotplugs_disks:
-        allow = decide(
-            "Add `disk` to the features that it has now, which for the default ones is:",
-            machine.set("--hotplug", "network,disk,usb"),
-        )
-        text = "The VM's `hotplug` option lacks `disk`, so disks change only at a cold start."
-        return Advice(text, (pending, allow))
-    if unplugs and config.is_protected:
-        text = "The VM has protection turned on, so no disk can be removed from it."
-        return Advice(text, (pending, _unprotect(machine)))
-    return None
-
-
-def obstacle_if_stopped(case: Case, vm: NodeVm) -> Advice | None:
-    """For a finding that needs no hot-plug, but whose entry could spoil the VM's start."""
-    return obstacle(case, vm, unplugs=False) if case.machine(vm.vm.id).is_stopped else None
+    mend = {
+        Sign.LOCKED: decide(
+            f"Let the {hazard.name} end. Only if the VM's task history shows that none is running:",
+            machine.qm("unlock"),
+        ),
+        Sign.SUSPENDED: decide(_BRING_BACK, machine.qm("resume")),
+        Sign.HOTPLUG_OFF: decide(
+            "Unless disks are meant to change only at a cold start, turn it on:",
+            machine.set("--hotplug", vm.config.hotplug_with_disks),
+        ),
+        Sign.PROTECTED: _unprotect(case, vm),
+    }.get(sign)
+    if mend is None:
+        return unread(case, hazard)
+    uncordon = _any_uncordon(case) if sign is Sign.SUSPENDED else ()
+    return held(hazard.reason, hazard.detail, pending, mend, *uncordon)
 
 
 def _stopped(case: Case, vm: NodeVm, pending: Step) -> Advice:
-    machine, text, steps = case.machine(vm.vm.id), "The VM is stopped.", [pending]
-    unattached = case.beside(Kind.GHOST, Kind.IN_USE_WITHOUT_ATTACHMENT)
-    cases = {c.finding.slot: c for c in unattached if c.finding.slot is not None}
-    theirs = {0, *vm.config.boot_slots, *(s for s, c in cases.items() if c.finding.is_ignored)}
-    dead = {slot for slot, other in cases.items() if other.spoils_a_start}
-    if dead:
-        text += (
-            f" What is in {_names(dead)} may be deleted, which fails a start, or another node's."
-        )
-    if dead & theirs:
-        note = (
-            f"No line removes {_names(dead & theirs)}: it is ignored, or the VM may boot from it. "
-            "Go on only if its volume exists and no other VM has it."
-        )
+    machine, entries, steps = case.machine(vm.vm.id), vm.config.entries, [pending]
+    # A VM that was merely not read is no reason to remove an entry. It withholds the start.
+    dead = {
+        slot: hazards[0]
+        for slot, hazards in case.unfit_for_a_start(vm).items()
+        if hazards[0].sign is not Sign.VM_NOT_READ
+    }
+    text = " ".join(["The VM is stopped.", *(f"{s}: {h.detail}." for s, h in dead.items())])
+    ignored = {other.finding.slot for other in case.beside(*Kind) if other.finding.is_ignored}
+    booted = {s for s in dead for h in foreign_hazards(vm, entries[s]) if h.sign is Sign.BOOT_DISK}
+    if theirs := {slot for slot in dead if slot in ignored or slot in booted}:
+        text += f" No line removes {listed(theirs)}: it is ignored, or the VM may boot from it."
+        note = f"Go on only if the volume of {listed(theirs)} exists, and no other VM has it."
         steps.append(decide(note))
-    if dead - theirs:
+    if gone := sorted(dead.keys() - theirs):
         if vm.config.is_protected:
-            return Advice(f"{text} Protection keeps it there.", (pending, _unprotect(machine)))
+            return Advice(f"{text} Protection keeps it there.", (pending, _unprotect(case, vm)))
         note = "Unless the guest itself needs that, remove it before the start. It keeps its data:"
-        steps.append(decide(note, machine.delete_while_stopped(*sorted(dead - theirs))))
-    steps.append(decide(_BRING_BACK, machine.qm("start")))
+        steps.append(decide(note, machine.delete_while_stopped(*gone)))
+    kept = [e for s, e in entries.items() if s in vm.csi_slots and not (e.is_leaving or s in dead)]
+    volumes = [entry.drives[-1].volume for entry in kept]
+    steps.append(decide(_BRING_BACK, machine.qm("start"), attaches=volumes))
     # A PV can outlive its volume, and only Proxmox's error says which one that is.
-    if cases.keys() - dead:
+    if any(case.in_slot(entry.slot, *UNATTACHED) for entry in kept):
         note = (
             "If that fails on a volume that does not exist, remove that one entry and no other, "
             "and start again. Protection, or its slot in the boot order, would have to go first."
@@ -155,13 +228,29 @@ def _any_uncordon(case: Case) -> tuple[Step, ...]:
     return (case.uncordon(),) if case.is_cordoned else ()
 
 
-def _names(slots: Iterable[Slot]) -> str:
-    return " and ".join(map(str, sorted(slots)))
-
-
-def _unprotect(machine: Machine) -> Step:
+def _unprotect(case: Case, vm: NodeVm) -> Step:
     note = "If whoever turned it on agrees, turn it off until the disk is out, and ask again:"
-    return decide(note, machine.set("--protection", "0"))
+    return decide(note, case.machine(vm.vm.id).set("--protection", "0"))
+
+
+def boot_cure(case: Case, vm: NodeVm, *, has_digest: bool = True) -> tuple[Step, ...]:
+    """Takes absent devices and placeholders out of the boot order, current or pending.
+
+    `has_digest` is false after a step that changes the config, when no line can be printed yet.
+    """
+    config, machine = vm.config, case.machine(vm.vm.id)
+    order = config.boot_order or ()
+    if config.pending_boot and "order=" in config.pending_boot:
+        order = tuple(config.pending_boot.partition("order=")[2].split(",")[0].split(";"))
+    covered = {key for key, s in SLOTS.items() if (e := config.entries.get(s)) and e.is_quarantined}
+    if not (wrong := [key for key in order if key in (*config.absent_boot_devices, *covered)]):
+        return ()
+    wanted = "--boot", "order=" + ";".join(key for key in order if key not in wrong)
+    note = f"`quarantine` is held while the boot order names {' and '.join(wrong)}. Unless that is"
+    note += f" wanted, take it out {machine.on_host.replace('As', 'as', 1)}"
+    if has_digest:
+        return (decide(f"{note}:", machine.set(*wanted)),)
+    return (decide(f"{note}, with `{machine.qm('set', *wanted)}`."),)
 
 
 def node_down(case: Case) -> Advice:
@@ -171,7 +260,17 @@ def node_down(case: Case) -> Advice:
             look("See since when:", case.context.kubectl("describe", "node", case.node)),
             decide("Bring its kubelet back, or shut its VM down. Detach nothing before that."),
         ),
+        hold=Reason.NODE_NOT_READY,
     )
+
+
+def fenced(case: Case, text: str) -> Advice:
+    volume = ("--volume", str(case.finding.volume)) if case.finding.volume else ()
+    node = ("--node", case.node) if case.node in case.cluster.nodes else ()
+    note = "Lift the fences that are due. This detaches ghosts too:"
+    if (until := max((fence.expires_at for fence in case.fences), default=0)) > case.now:
+        note = f"A delete may be on its way, so first wait until {rfc3339(until)}. {note}"
+    return Advice(text, (do(note, case.context.ghostctl("reconcile", *node, *volume, "--apply")),))
 
 
 def controller_behind(context: Context, text: str) -> Advice:

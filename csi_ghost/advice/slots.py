@@ -4,19 +4,26 @@ from msgspec.structs import replace
 
 from csi_ghost.advice.case import DRIVER_PODS, Case
 from csi_ghost.advice.obstacles import (
+    boot_cure,
     controller_behind,
+    fenced,
+    held,
     node_down,
     obstacle,
-    obstacle_if_stopped,
-    storm,
+    pods_away,
+    unread,
 )
 from csi_ghost.advice.steps import Advice, Step, decide, do, look
 from csi_ghost.diagnosis.findings import Cause, Damage, Kind
 from csi_ghost.diagnosis.report import NodeVm
 from csi_ghost.durations import format_duration
 from csi_ghost.errors import Unknown
+from csi_ghost.hazards.hazard import Hazard, Sign
+from csi_ghost.hazards.reasons import Reason
+from csi_ghost.hazards.room import capacity
+from csi_ghost.hazards.undoing import boot_hazards
+from csi_ghost.hazards.use import use_hazards
 from csi_ghost.proxmox.vms import Entry
-from csi_ghost.volumes import DRIVER_SLOTS
 
 _LIMIT_LABEL = "csi.proxmox.sinextra.dev/max-volume-attachments"
 _FENCED = "Leave the fence that keeps its volume off this node: a pod can have it on any other."
@@ -24,84 +31,47 @@ _UNFENCED = (
     "The driver removes the entry if a pod with its volume comes here and goes, so cordon the node "
     "if the restart must wait."
 )
+# `reconcile --apply` waits these out, or is not subject to them.
+_PASSING = (Reason.UNCONFIRMED, Reason.DRY_RUN, Reason.BUDGET)
 
 
 def ghost(case: Case, vm: NodeVm) -> Advice:
-    finding, context = case.finding, case.context
-    entry = next(entry for entry in vm.config.entries.values() if entry.slot == finding.slot)
-    status = look("See what is held, and why:", context.ghostctl("status"))
-    if finding.is_ignored:
-        if stopped := obstacle_if_stopped(case, vm):
-            return stopped
-        unlist = decide("To have it detached, take it out of `remediator.ignore`.")
-        return Advice("It is listed under `remediator.ignore`, so it stays.", (status, unlist))
-    if case.scene.is_storm:
-        return storm(case)
+    entry = next(entry for entry in vm.config.entries.values() if entry.slot == case.finding.slot)
     if entry.slot in vm.damage:
         return damaged_slot(case, vm)
-    may_stay = vm.qemu_responsive is False or context.has_failed_on(vm.vm.id)
-    if may_stay and entry.pending_delete and not (vm.doubt or vm.config.lock):
-        text = "It may not come out now, and the driver takes its slot for free. "
-        text += "The next pod here could mount this disk in place of its own."
-        steps = _revert(case, vm, entry), *case.if_a_revert_fails(vm, entry)
-        return Advice(text, steps, "quarantine")
-    if hindrance := obstacle(case, vm, unplugs=True):
-        return hindrance
+    advice = obstacle(case, vm, unplugs=True) or _in_use(case, vm, entry) or _detach(case, vm)
+    may_stay = vm.qemu_responsive is False or case.context.has_failed_on(vm.vm.id)
+    if not (may_stay and entry.pending_delete):
+        return advice
+    text = (
+        "It may not come out now, and the driver takes its slot for free. The next pod here could "
+        "mount this disk in place of its own."
+    )
+    if isinstance(revert := case.revert(vm, entry), Hazard):
+        return pods_away(case, revert, advice).after(text)
+    return Advice(text, (revert,), "quarantine", hold=advice.hold)
+
+
+def _in_use(case: Case, vm: NodeVm, entry: Entry) -> Advice | None:
     if not vm.node.is_ready:
         return node_down(case)
-    if case.pods:
-        return controller_behind(
-            case.context,
-            "Do not detach it: a pod here wants it, and Kubernetes should be attaching it.",
-        )
-    if use := _sign_of_use(case, vm, entry):
-        return _by_hand(case, vm, entry, use)
-    if pauses := context.pauses_of(finding, case.now):
-        why = " and ".join(f"{pause.by} paused it ({pause.reason})" for pause in pauses)
-        lines = dict.fromkeys(map(context.resume, pauses))
-        resume = decide("When that reason is gone, end the pause:", *lines)
-        return Advice(f"Nothing detaches it, because {why}.", (status, resume), "detach")
-
-    cap, window = context.rules.max_detaches, format_duration(context.rules.window)
-    note = (
-        f"Check and detach the node's ghosts, at most {cap} per {window}. One that it holds back "
-        "may be in use: do not remove that by hand."
-    )
-    detach = do(case.once_allowed("detach", note), case.reconcile())
-    if context.unplugs_fail(vm.vm.id, case.now):
-        return Advice(
-            "The last unplug on this VM failed, and repeating it can ruin the slot.",
-            (
-                look("See the error, and when the next try is allowed:", *status.commands),
-                decide("If the VM has been restarted cold since then, go to the last step."),
-                *case.cold_restart(vm),
-                detach,
-            ),
-            "limit",
-        )
-    text = "Nothing in Kubernetes uses the disk. Detaching it frees the slot and keeps the data."
-    if context.has_failed_on(vm.vm.id):
-        text += " The last unplug on this VM failed. Its back-off is over, so it gets one more try."
-    return Advice(text, (detach,), "detach")
-
-
-def _sign_of_use(case: Case, vm: NodeVm, entry: Entry) -> str | None:
-    slot, drive = entry.slot, entry.drive
-    if not isinstance(vm.mounts, Unknown) and (paths := (vm.mounts or {}).get(slot)):
-        return f"the guest has it mounted at {paths[0]}"
-    if case.context.was_written_to(case.finding, case.now):
-        return "the guest wrote to it within the last hour"
-    if slot == 0 or slot in vm.config.boot_slots:
-        return "the VM may boot from it"
-    if drive.wwn != slot.driver_wwn or (drive.volume and drive.volume.is_owned_by(vm.vm.id.vmid)):
-        return "a person, not the driver, seems to have attached it"
-    if entry.pending_add and case.machine(vm.vm.id).holds(slot):
-        return "QEMU holds a disk in this slot, though the entry is only pending"
-    return None
-
-
-def _by_hand(case: Case, vm: NodeVm, entry: Entry, use: str) -> Advice:
-    machine = case.machine(vm.vm.id)
+    since = case.context.since_write(case.finding, case.now)
+    # `reconcile` lists the pods itself, where this reader did not or may not.
+    has_failed = isinstance(vm.pods, Unknown) and vm.pods.status != 403
+    hazards = use_hazards(vm, entry, case.cluster, vm.pods, since_write=since)
+    hazard = next((h for h in hazards if has_failed or h.sign is not Sign.PODS_UNKNOWN), None)
+    if hazard is None:
+        return None
+    if hazard.is_unknown:
+        return unread(case, hazard)
+    text, machine = f"Do not detach it yet: {hazard.detail}.", case.machine(vm.vm.id)
+    if hazard.sign is Sign.POD:
+        advice = controller_behind(case.context, f"{text} Kubernetes should be attaching it.")
+        return replace(advice, hold=hazard.reason)
+    if va := hazard.attachment:
+        line = case.context.ghostctl("explain", va.name)
+        steps = [look("See to that attachment:", line), decide("Follow that answer first.")]
+        return Advice(text, tuple(steps), hold=hazard.reason)
     steps = [
         look(f"{machine.on_host}, save the line of {entry.slot}:", machine.qm("pending")),
         decide(
@@ -109,66 +79,123 @@ def _by_hand(case: Case, vm: NodeVm, entry: Entry, use: str) -> Advice:
             "`lsblk -o NAME,HCTL,WWN,MOUNTPOINT`, stop what uses it, and unmount it."
         ),
     ]
-    if entry.drive.wwn != entry.slot.driver_wwn and entry.slot not in vm.config.boot_slots:
+    signs = {hazard.sign for hazard in hazards}
+    if Sign.NO_WWN in signs and Sign.BOOT_DISK not in signs:
         delete = machine.set("--delete", str(entry.slot))
         steps.append(decide("Only then, and if nobody needs it there, remove it:", delete))
-    return Advice(f"Do not detach it yet: {use}.", tuple(steps))
+    return Advice(text, tuple(steps), hold=hazard.reason)
+
+
+def _detach(case: Case, vm: NodeVm) -> Advice:
+    """For a ghost that the report shows no hazard for. The ledger and the token may hold it."""
+    context, finding = case.context, case.finding
+    cap, window = context.rules.max_detaches, format_duration(context.rules.window)
+    note = (
+        f"Check and detach the node's ghosts, at most {cap} per {window}. One that it holds back "
+        "may be in use: do not remove that by hand."
+    )
+    detach = do(case.once_allowed("detach", note), case.reconcile())
+    if finding.volume and (refusal := context.refusals.get((vm.vm.id, finding.volume))):
+        doctor = look("See the lines that grant the right:", context.ghostctl("doctor"))
+        again = decide("Go on with a token that has it.")
+        detail = f"this token could not put the entry back if the unplug failed ({refusal})"
+        return held(Reason.NOT_PERMITTED, detail, doctor, again, detach)
+    if context.unplugs_fail(vm.vm.id, case.now):
+        return Advice(
+            "The last unplug on this VM failed, and repeating it can ruin the slot.",
+            (
+                look("See the error, and when the next try is allowed:", *case.status.commands),
+                decide("If the VM has been restarted cold since then, go to the last step."),
+                *case.cold_restart(vm),
+                detach,
+            ),
+            "limit",
+            hold=Reason.BACKOFF,
+        )
+    if any(fence.expires_at > case.now for fence in case.fences):
+        return replace(fenced(case, "Another attempt's fence stands."), hold=Reason.BACKOFF)
+    if stored := context.stored_hold(finding, case.now):
+        ask = () if stored.reason in _PASSING else (case.status, decide("Go on once that is over."))
+        text = f"The remediator says: {stored.detail}."
+        return Advice(text, (*ask, detach), "detach", hold=stored.reason)
+    text = "Nothing in Kubernetes uses the disk. Detaching it frees the slot and keeps the data."
+    if case.pods is None and finding.claim:
+        text = "No attachment names the disk. Detaching it frees the slot and keeps the data."
+    if context.has_failed_on(vm.vm.id):
+        text += " The last unplug on this VM failed. Its back-off is over, so it gets one more try."
+    is_spent = not cap or context.cap_spent_until("detach", case.now)
+    return Advice(text, (detach,), "detach", hold=Reason.BUDGET if is_spent else None)
 
 
 def damaged_slot(case: Case, vm: NodeVm) -> Advice:
     slot, damage = next(item for item in vm.damage.items() if item[0] == case.finding.slot)
-    machine, entry = case.machine(vm.vm.id), vm.config.entries.get(slot)
-    is_ghost = any(other.finding.slot == slot for other in case.beside(Kind.GHOST))
-    if is_ghost and case.scene.is_storm:
-        return storm(case)
-    if hindrance := obstacle(case, vm, unplugs=is_ghost):
+    entry, its_ghost = vm.config.entries.get(slot), case.in_slot(slot, Kind.GHOST)
+    if hindrance := obstacle(case, vm, unplugs=its_ghost is not None):
         return hindrance
-    if damage is Damage.LEAK:
+    if damage is not Damage.LEAK:
+        advice = _ejecting(case, vm, entry, damage)
+    elif its_ghost and entry and (use := _in_use(its_ghost, vm, entry)):
+        return use
+    else:
+        machine = case.machine(vm.vm.id)
         steps = [machine.drop_leak(slot)]
-        if is_ghost:
+        if its_ghost:
             note = "Then delete the entry. QEMU has no disk there, so nothing is unplugged:"
             steps.append(do(note, machine.set("--delete", str(slot))))
+        steps += boot_cure(case, vm, has_digest=not its_ghost)
         text = "A failed unplug left a block node in QEMU. It can be dropped with no restart."
-        return Advice(text, tuple(steps), "quarantine")
+        advice = Advice(text, tuple(steps), None if boot_hazards(vm.config, slot) else "quarantine")
+    return replace(advice, hold=Reason.SLOT_DAMAGED)
 
+
+def _ejecting(case: Case, vm: NodeVm, entry: Entry | None, damage: Damage) -> Advice:
+    finish = do("Then detach what is left, once the VM's back-off is over:", case.reconcile())
+    restart = *case.cold_restart(vm), finish
+    if vm.may_lose_its_controller:
+        return Advice(
+            "All SCSI disks of this VM share one controller, and the guest may yet eject it with "
+            "every disk that is plugged meanwhile. No slot is safe until a cold restart. With "
+            "`scsihw: virtio-scsi-single`, each disk has a controller of its own.",
+            (*case.cordon(), *restart),
+            "limit",
+        )
+    text = "The slot's entry must stay until the guest answers, or the VM is restarted cold."
     if damage is Damage.UNSEEN:
         text = "Only a cold restart is sure to make this slot safe. Until then its entry must stay."
         text += " With Sys.Audit on the VM, csi-ghost could tell if less would do."
-    else:
-        text = "The slot's entry must stay until the guest answers, or the VM is restarted cold."
-    finish = do("Then detach what is left, once the VM's back-off is over:", case.reconcile())
-    steps = [*case.cold_restart(vm), finish]
     if not (entry and entry.pending_delete):
-        return Advice(f"{text} {_FENCED if case.fences else _UNFENCED}", tuple(steps))
-    if entry in case.dead_entries(vm):
-        # A revert would fail, or have the start plug the disk in. Left alone, the entry goes.
-        text += " The driver takes it for free, so cordon the node if the restart must wait."
-        return Advice(text, tuple(steps), "quarantine")
-    return Advice(f"{text} {_UNFENCED}", (_revert(case, vm, entry), *steps), "quarantine")
-
-
-def _revert(case: Case, vm: NodeVm, entry: Entry) -> Step:
-    machine = case.machine(vm.vm.id)
-    return do(
-        f"{machine.on_host}, make the driver skip the slot:",
-        machine.set("--revert", str(entry.slot)),
-    )
+        return Advice(f"{text} {_FENCED if case.fences else _UNFENCED}", restart)
+    if isinstance(revert := case.revert(vm, entry), Hazard):
+        return pods_away(case, revert, Advice(text, restart, "quarantine"))
+    steps = revert, *case.cold_restart(vm, [entry]), finish
+    return Advice(f"{text} {_UNFENCED}", steps, "quarantine")
 
 
 def quarantined_slot(case: Case, vm: NodeVm) -> Advice:
-    steps = [do("Take the placeholder out:", case.reconcile("--action", "quarantine"))]
-    if case.finding.cause == Cause.CURED:
-        return Advice("The slot is sound again.", tuple(steps), "quarantine")
-    if case.finding.cause == Cause.LEAKING and case.finding.slot is not None:
-        steps.insert(0, case.machine(vm.vm.id).drop_leak(case.finding.slot))
-        text = "It does no harm, and costs one slot until the leak is gone."
-        return Advice(text, tuple(steps), "quarantine")
+    slot, cause = case.finding.slot, case.finding.cause
+    assert slot is not None
+    text = "The slot is sound again." if cause == Cause.CURED else "It costs one slot."
+    if volume := case.finding.volume:
+        text += f" The old entry of {volume} lies under it, and a snapshot goes through that too."
+    if hindrance := obstacle(case, vm, unplugs=True):
+        return hindrance.after(text)
+    leak = (case.machine(vm.vm.id).drop_leak(slot),) if cause == Cause.LEAKING else ()
+    if boot := boot_hazards(vm.config, slot):
+        restart = decide(
+            "The boot order changes only at a cold start. Go on when you can afford it."
+        )
+        steps = *leak, *boot_cure(case, vm), restart, *case.cold_restart(vm)
+        return held(Reason.BOOT_ORDER, boot[0].detail, *steps).after(text)
+    release = do("Take the placeholder out:", case.reconcile("--action", "quarantine"))
+    if cause:
+        return Advice(text, (*leak, release), "quarantine")
     return Advice(
-        "It does no harm. Without QEMU's monitor, nothing shows whether the slot still leaks.",
+        f"{text} Without QEMU's monitor, nothing shows whether the slot still leaks.",
         (
             look("See whether this token has Sys.Audit:", case.context.ghostctl("doctor")),
-            decide("Go on with a token that has it."),
-            *steps,
+            decide("With a token that has it, ask again. Or else go on."),
+            *case.cold_restart(vm),
+            release,
         ),
         "quarantine",
     )
@@ -183,10 +210,11 @@ def no_free_slots(case: Case, vm: NodeVm) -> Advice:
     pods = case.scene.report.pods.get(case.node, ())
     waiting = [pod for pod in pods if f"{pod.namespace}/{pod.name}" in case.finding.pods]
     steps: list[Step] = []
-    if vm.node.attach_limit is None or vm.node.attach_limit > _usable(vm):
+    if vm.node.attach_limit is None or vm.node.attach_limit > capacity(vm):
         steps += _lower_limit(case, vm)
     if waiting:
-        steps += case.cordoned(case.delete_pods(waiting))
+        volumes = (va.volume for va in vm.attachments if not va.attached)
+        steps += case.cordoned(case.delete_pods(waiting, *volumes))
     steps += [
         look("See where the node's pods could go:", case.context.ghostctl("can-drain", case.node)),
         decide("To have a slot to spare, move a pod with a volume away, or add a node."),
@@ -200,14 +228,10 @@ def limit_exceeds_slots(case: Case, vm: NodeVm) -> Advice:
     return Advice("Tell the scheduler how many volumes really fit.", _lower_limit(case, vm))
 
 
-def _usable(vm: NodeVm) -> int:
-    return len(DRIVER_SLOTS - (vm.config.entries.keys() - vm.csi_slots))
-
-
 def _lower_limit(case: Case, vm: NodeVm) -> tuple[Step, ...]:
     kubectl = case.context.kubectl
     # To the driver, 0 means no limit.
-    label = f"{_LIMIT_LABEL}={max(_usable(vm), 1)}"
+    label = f"{_LIMIT_LABEL}={max(capacity(vm), 1)}"
     node_plugin = f"{DRIVER_PODS},app.kubernetes.io/component=node"
     here = f"--field-selector=spec.nodeName={case.node}"
     return (
@@ -222,6 +246,5 @@ def _lower_limit(case: Case, vm: NodeVm) -> tuple[Step, ...]:
 def freeing_a_slot(case: Case, vm: NodeVm) -> Advice | None:
     """For a finding whose own cure needs a slot, if there is none."""
     for full in case.beside(Kind.NO_FREE_SLOTS):
-        cure = no_free_slots(full, vm)
-        return replace(cure, text=f"The VM has no free slot for it. {cure.text}")
+        return no_free_slots(full, vm).after("The VM has no free slot for it.")
     return None

@@ -1,19 +1,21 @@
 """`ghostctl can-drain`."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from csi_ghost.advice import Advice, Advisor
-from csi_ghost.advice.steps import do
+from csi_ghost.advice.steps import do, look
 from csi_ghost.clock import SystemClock
+from csi_ghost.diagnosis.report import NodeVm
 from csi_ghost.errors import ApiError
+from csi_ghost.hazards.stale import migration_hazards, start_hazards
 from csi_ghost.reading import Reader
 from csi_ghost.settings import Settings
 from csi_ghost.text import counted
 from ghostctl.can_drain.scheduling import Tenant, read_hosts, read_tenants
 from ghostctl.can_drain.verdict import Verdict, judge
 from ghostctl.exits import Exit
-from ghostctl.lookup import advisor_for, resolve_node
+from ghostctl.lookup import resolve_node
 from ghostctl.terminal import Terminal
 from ghostctl.views import advice_json, show_advice, some
 
@@ -32,8 +34,7 @@ def run(settings: Settings, node: str, *, as_json: bool) -> Exit:
             node = node if node in hosts else resolve_node(settings, node)
             tenants = read_tenants(reader.kube)
             movers = [tenant for tenant in tenants if _must_move(tenant, node)]
-            verdict = judge(reader, movers, tenants, hosts, leaving=node)
-            advisor = advisor_for(verdict.report, settings, reader.kube)
+            verdict = judge(reader, settings, movers, tenants, hosts, leaving=node)
     except ApiError as error:
         if not as_json:
             raise
@@ -41,11 +42,11 @@ def run(settings: Settings, node: str, *, as_json: bool) -> Exit:
         terminal.json({"node": node, "fits": None, "stuck": [], **unread})
         return Exit.UNREADABLE
 
-    fixes = _fixes(verdict, node, advisor)
+    fixes = _fixes(verdict, node, verdict.advisor)
     if as_json:
         terminal.json(_as_json(node, verdict, fixes))
     else:
-        _show(terminal, node, verdict, fixes, advisor)
+        _show(terminal, node, verdict, fixes, verdict.advisor)
     if verdict.report.unread or verdict.fits is None:
         return Exit.UNREADABLE
     return Exit.OK if verdict.fits else Exit.TROUBLE
@@ -60,11 +61,11 @@ def _must_move(tenant: Tenant, node: str) -> bool:
 def _fixes(verdict: Verdict, node: str, advisor: Advisor) -> list[Advice]:
     leaving = [vm for vm in verdict.report.vms if vm.node.name == node]
     fixes = [
-        Advice(f"Its disks cannot leave {node} yet. {fix.text}", fix.steps, fix.action)
+        fix.after(f"Its disks cannot leave {node} yet.")
         for vm in leaving
         if verdict.outcomes and (fix := advisor.advise_on_vm(vm, unplugs=True))
     ]
-    fixes += (warning for vm in leaving for warning in advisor.warn_of_leaving(vm))
+    fixes += (warning for vm in leaving for warning in _warnings(vm, verdict))
     if not verdict.fits:
         return fixes + [advice for _, advice in advisor.plan(verdict.findings)]
     if verdict.traps:
@@ -72,11 +73,27 @@ def _fixes(verdict: Verdict, node: str, advisor: Advisor) -> list[Advice]:
         cordon = advisor.context.kubectl("cordon", *verdict.traps)
         fixes.append(
             Advice(
-                f"The scheduler may pick a node where the disk will not attach: {reasons}.",
+                f"The scheduler may pick a node where the disk will not attach safely: {reasons}.",
                 (do("Keep pods off it first, then ask again:", cordon),),
             )
         )
     return fixes
+
+
+def _warnings(vm: NodeVm, verdict: Verdict) -> Iterator[Advice]:
+    """What could go wrong in the drain, and in the restart or migration that it is usually for."""
+    report, context = verdict.report, verdict.advisor.context
+    cure = (look("See the cure:", context.ghostctl("explain", vm.node.name)),)
+    if verdict.outcomes and context.has_failed_on(vm.vm.id):
+        yield Advice(
+            "The last unplug on this VM failed. A disk that will not come out stays in the VM "
+            "while its pod gets it on another node.",
+            cure,
+        )
+    for hazard in start_hazards(vm, report):
+        yield Advice(f"Do not restart the VM cold with {hazard.slot} in it: {hazard.detail}.", cure)
+    if found := [hazard.detail for hazard in migration_hazards(vm) if not hazard.is_unknown]:
+        yield Advice(f"{'. '.join(found)}. A cold restart of the VM ends that.")
 
 
 def _pods(verdict: Verdict, fits: bool | None) -> list[str]:

@@ -5,11 +5,15 @@ from collections.abc import Iterable, Mapping, Sequence, Set
 
 from msgspec import Struct
 
-from csi_ghost.diagnosis.findings import Kind
+from csi_ghost.advice import Context
 from csi_ghost.diagnosis.report import NodeVm, Report
+from csi_ghost.errors import Unknown
+from csi_ghost.hazards.hazard import Sign
+from csi_ghost.hazards.hotplug import plug_hazards
+from csi_ghost.hazards.room import room
 from csi_ghost.kube.objects import Cluster
 from csi_ghost.text import counted
-from csi_ghost.volumes import DRIVER_SLOTS, VolumeId
+from csi_ghost.volumes import VolumeId
 from ghostctl.can_drain.scheduling import Host, Tenant
 
 _NO_LIMIT = 10**6
@@ -31,6 +35,13 @@ class Room(Struct, frozen=True):
     believed: int
     real: int | None
     shortage: str
+    # The driver would reuse a hidden slot, whose old disk the pod may get.
+    has_hidden_slot: bool = False
+
+    def is_trap(self, volumes: int) -> bool:
+        """Whether the scheduler may send more of that many volumes than can safely attach."""
+        safe = 0 if self.has_hidden_slot else self.real
+        return safe is not None and safe < min(self.believed, volumes)
 
     def objection_to(self, load: Load) -> str:
         if self.believed < len(load.volumes):
@@ -54,7 +65,9 @@ def loads_of(tenants: Iterable[Tenant]) -> list[Load]:
     return loads
 
 
-def rooms_of(names: Iterable[str], tenants: Iterable[Tenant], report: Report) -> dict[str, Room]:
+def rooms_of(
+    names: Iterable[str], tenants: Iterable[Tenant], report: Report, context: Context
+) -> dict[str, Room]:
     cluster = report.snapshot.cluster
     assert isinstance(cluster, Cluster)
     wanted: dict[str, set[VolumeId | None]] = defaultdict(set)
@@ -72,29 +85,30 @@ def rooms_of(names: Iterable[str], tenants: Iterable[Tenant], report: Report) ->
             rooms[name] = Room(believed, 0, "not Ready")
         elif node.driver_node_id is None:
             rooms[name] = Room(believed, 0, "without the driver")
-        elif vm is None or vm.doubt or vm.qemu_responsive is None:
+        elif vm is None or not room(vm).is_known or isinstance(vm.monitor, Unknown):
             rooms[name] = Room(believed, None, "unknown, as its VM could not be read")
         else:
-            rooms[name] = Room(believed, *_free_slots(vm, known, report))
+            rooms[name] = _room_in(vm, believed, known, report, context)
     return rooms
 
 
-def _free_slots(vm: NodeVm, wanted: Set[VolumeId | None], report: Report) -> tuple[int, str]:
-    if not vm.qemu_responsive:
-        return 0, "unable to hot-plug, as QEMU does not answer"
-    if vm.config.lock or not vm.config.hotplugs_disks:
-        why = f"its VM is locked ({vm.config.lock})" if vm.config.lock else "that is turned off"
-        return 0, f"unable to hot-plug, as {why}"
-    entries = vm.config.entries
+def _room_in(
+    vm: NodeVm, believed: int, wanted: Set[VolumeId | None], report: Report, context: Context
+) -> Room:
+    slots = room(vm, unplugs_fail=context.unplugs_fail(vm.vm.id, report.snapshot.taken_at))
     # Volumes that are on their way come first.
-    free = -len(wanted - {drive.volume for entry in entries.values() for drive in entry.drives})
-    for slot in sorted(DRIVER_SLOTS):
-        if slot in vm.damage and (slot not in entries or entries[slot].pending_delete):
-            return max(free, 0), f"spoilt by {slot}, a damaged slot that the driver would pick"
-        free += slot not in entries
-    ghosts = sum(f.kind is Kind.GHOST and f.vm == vm.vm.id for f in report.findings)
+    free = max(slots.free - len(wanted - vm.config.volumes), 0)
+    if hazard := next((hazard for hazard in plug_hazards(vm) if not hazard.is_unknown), None):
+        return Room(believed, 0, f"unable to hot-plug, as {hazard.detail}")
+    if slots.hidden:
+        return Room(believed, free, f"unsafe, as {slots.hidden[0].detail}", has_hidden_slot=True)
+    if slots.shortage and slots.shortage.sign is not Sign.FULL:
+        return Room(believed, free, f"short of usable slots, as {slots.shortage.detail}")
+    ghosts = sum(ghost.vm == vm.vm.id for ghost in report.ghosts)
     taken = f", with {counted(ghosts, 'ghost')}" if ghosts else ""
-    return max(free, 0), f"short of real slots{taken}, though the scheduler believes there is room"
+    return Room(
+        believed, free, f"short of real slots{taken}, though the scheduler believes there is room"
+    )
 
 
 def place(choices: Mapping[Load, Sequence[str]], sizes: Mapping[str, int]) -> dict[Load, str]:

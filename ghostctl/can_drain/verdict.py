@@ -5,12 +5,15 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
+from csi_ghost.advice import Advisor
 from csi_ghost.diagnosis.findings import Finding, Kind
 from csi_ghost.diagnosis.report import Report
 from csi_ghost.errors import ApiError, Unknown
 from csi_ghost.reading import Reader
+from csi_ghost.settings import Settings
 from ghostctl.can_drain.fitting import Load, Room, loads_of, place, rooms_of
 from ghostctl.can_drain.scheduling import Host, Tenant
+from ghostctl.lookup import advisor_for
 
 _COSTS_ROOM = (
     Kind.GHOST,
@@ -33,8 +36,9 @@ class Outcome(Struct, frozen=True):
 
 class Verdict(Struct, frozen=True):
     report: Report
+    advisor: Advisor
     outcomes: Sequence[Outcome]
-    # The nodes that the scheduler may choose, where a disk would not attach.
+    # The nodes that the scheduler may choose, where a disk would not attach, or not safely.
     traps: Mapping[str, Room]
     # What takes up room on the nodes that the scheduler may choose.
     findings: Sequence[Finding]
@@ -47,6 +51,7 @@ class Verdict(Struct, frozen=True):
 
 def judge(
     reader: Reader,
+    settings: Settings,
     movers: Sequence[Tenant],
     tenants: Sequence[Tenant],
     hosts: Mapping[str, Host],
@@ -63,7 +68,8 @@ def judge(
     if isinstance(failure := report.snapshot.cluster, Unknown):
         raise ApiError(failure.problem, fix=failure.fix)
 
-    rooms = rooms_of(open_nodes, tenants, report)
+    advisor = advisor_for(report, settings, reader)
+    rooms = rooms_of(open_nodes, tenants, report, advisor.context)
     sure, hoped = (
         place(choices, {node: room.size(hoping=hoping) for node, room in rooms.items()})
         for hoping in (False, True)
@@ -80,10 +86,6 @@ def judge(
     def may_come(node: str) -> int:
         return sum(len(load.volumes) for load, nodes in choices.items() if node in nodes)
 
-    traps = {
-        node: room
-        for node, room in sorted(rooms.items())
-        if room.real is not None and room.real < min(room.believed, may_come(node))
-    }
+    traps = {node: room for node, room in sorted(rooms.items()) if room.is_trap(may_come(node))}
     findings = [f for f in report.findings if f.node in open_nodes and f.kind in _COSTS_ROOM]
-    return Verdict(report, outcomes, traps, findings)
+    return Verdict(report, advisor, outcomes, traps, findings)

@@ -7,6 +7,7 @@ from csi_ghost.advice.obstacles import controller_behind
 from csi_ghost.advice.steps import decide, look
 from csi_ghost.diagnosis.findings import Finding, Kind
 from csi_ghost.diagnosis.report import Report
+from csi_ghost.hazards.use import pods_using
 from csi_ghost.kube.objects import Attachment, Cluster, Fence, Pod
 from ghostctl.can_drain.scheduling import CORDONED
 from ghostctl.can_drain.verdict import Verdict
@@ -96,11 +97,8 @@ def _for_rival(va: Attachment, report: Report, advisor: Advisor) -> Advice:
                 ),
             ),
         )
-    claims = (
-        [pv.claim for pv in cluster.volumes.get(va.volume, ()) if pv.claim] if va.volume else []
-    )
-    pods = report.pods.get(va.node, ())
-    users = [f"{pod.namespace}/{pod.name}" for pod in pods if any(map(pod.uses, claims))]
+    pvs = cluster.volumes.get(va.volume, ()) if va.volume else ()
+    users = [f"{pod.namespace}/{pod.name}" for pod in pods_using(pvs, report.pods.get(va.node, ()))]
     if not users and va.node in report.pods:
         return controller_behind(
             advisor.context, f"No pod on {va.node} wants it, so it should detach."

@@ -1,6 +1,7 @@
 """Reads what one name calls for, and gathers the answer.
 
 A pod or a node takes only the VMs that it touches. A volume may be in any VM, so it takes them all.
+So does advice that would attach a disk.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,15 +10,18 @@ from msgspec import Struct
 
 from csi_ghost.advice import Advice, Advisor
 from csi_ghost.diagnosis.findings import Finding, Kind
-from csi_ghost.diagnosis.report import UNATTACHED, Report
+from csi_ghost.diagnosis.report import Report
 from csi_ghost.durations import format_duration
 from csi_ghost.errors import ApiError, Unknown, or_unknown
+from csi_ghost.hazards.reasons import Reason
+from csi_ghost.hazards.storm import storm_hazard
+from csi_ghost.hazards.use import pods_using
 from csi_ghost.kube.lists import read_all_pods
 from csi_ghost.kube.objects import Attachment, Cluster, Pod
 from csi_ghost.proxmox.vms import VmId
 from csi_ghost.reading import Reader
 from csi_ghost.settings import Settings
-from csi_ghost.volumes import DRIVER_SLOTS, VolumeId
+from csi_ghost.volumes import VolumeId
 from ghostctl.can_drain.scheduling import read_hosts, read_tenants
 from ghostctl.can_drain.verdict import judge
 from ghostctl.explain import fixes, names
@@ -59,15 +63,24 @@ class Inquiry:
         self._reader = reader
         self._kube = reader.kube
         self._settings = settings
+        self._reads_every_vm = False
 
     def answer(self, name: Name) -> Answer:
+        answer = self._answer(name)
+        cures = *answer.fixes, *map(answer.advisor.advise, answer.findings)
+        if self._reads_every_vm or not any(s.wants_every_vm for c in cures for s in c.steps):
+            return answer
+        self._reads_every_vm = True
+        return self._answer(name)
+
+    def _answer(self, name: Name) -> Answer:
         if names.is_node(self._kube, name):
             return self._of_node(name.text, self._examine({name.text}))
         pod = or_unknown(names.pod_called, self._kube, name)
         if isinstance(pod, Pod):
             return self._of_pod(pod) if pod.node else self._of_unplaced_pod(pod)
 
-        report = self._reader.refresh()
+        report = self._refresh()
         cluster = _cluster(report)
         if name.may_be("node") and name.text in cluster.attachments:
             return self._of_node(name.text, report)
@@ -88,14 +101,18 @@ class Inquiry:
         raise names.not_found(self._kube, name, cluster)
 
     def _examine(self, nodes: set[str]) -> Report:
-        report = self._reader.examine(nodes)
+        report = self._reader.examine(nodes, whole_region=self._reads_every_vm)
         # Only the other VMs can tell where a deleted Node's disks are.
         has_lost_one = not nodes <= _cluster(report).nodes.keys()
-        is_enough = not has_lost_one and not _may_hide_a_storm(report, nodes)
-        return report if is_enough else self._reader.refresh()
+        storm = storm_hazard(report)
+        return self._refresh() if has_lost_one or (storm and storm.is_unknown) else report
+
+    def _refresh(self) -> Report:
+        self._reads_every_vm = True
+        return self._reader.refresh(whole_region=True)
 
     def _advisor(self, report: Report) -> Advisor:
-        return advisor_for(report, self._settings, self._kube)
+        return advisor_for(report, self._settings, self._reader)
 
     def _of_node(self, node: str, report: Report) -> Answer:
         advisor, own = self._advisor(report), narrowed(report, node)
@@ -106,7 +123,19 @@ class Inquiry:
         found = _cluster(report).nodes.get(node)
         kind = "node" if found else "deleted node"
         notes = [f"{node} is cordoned."] if found and found.is_cordoned else []
-        return Answer(kind, node, advisor, chains, own.findings, cures, own.unread, own, notes)
+        unread = own.unread
+        if any(cure.hold == Reason.HELD_ELSEWHERE for cure in cures):
+            unread += self._unread_holders(own, unread)
+        return Answer(kind, node, advisor, chains, own.findings, cures, unread, own, notes)
+
+    def _unread_holders(self, report: Report, known: Sequence[str]) -> list[str]:
+        """The other VMs that were asked whether they have a disk, and did not answer."""
+        causes = (
+            f"{vm}: {state.config.cause}"
+            for vm, state in report.snapshot.others.items()
+            if self._reads_every_vm and state.asked and isinstance(state.config, Unknown)
+        )
+        return [cause for cause in causes if cause not in known]
 
     def _of_vm(self, name: Name, vms: Sequence[VmId], report: Report) -> Answer:
         ids = [f"{vm.region}/{vm.vmid}" for vm in vms]
@@ -131,14 +160,15 @@ class Inquiry:
         chains += [self._claim_alone(claim, [pod]) for claim in unbound]
         nodes = {pod.node, *others}
         unread = [cause for node in sorted(nodes) for cause in narrowed(report, node).unread]
+        unread += self._unread_holders(report, unread)
         return self._told("pod", f"{pod.namespace}/{pod.name}", chains, report, unread, pod)
 
     def _of_unplaced_pod(self, pod: Pod) -> Answer:
         tenants = read_tenants(self._kube)
         movers = [tenant for tenant in tenants if tenant.pod.uid == pod.uid and tenant.pvs]
-        verdict = judge(self._reader, movers, tenants, read_hosts(self._kube))
+        verdict = judge(self._reader, self._settings, movers, tenants, read_hosts(self._kube))
         report, name = verdict.report, f"{pod.namespace}/{pod.name}"
-        advisor, chains = self._advisor(report), _chains(pod, report)
+        advisor, chains = verdict.advisor, _chains(pod, report)
         unbound = sorted({f"{pod.namespace}/{c}" for c in pod.claims} - {c.claim for c in chains})
         chains += [self._claim_alone(claim, [pod]) for claim in unbound]
         notes = [
@@ -182,15 +212,10 @@ class Inquiry:
         return self._told("claim", meanings[0], [self._claim_alone(meanings[0], [])], report, [])
 
     def _users(self, volume: VolumeId, cluster: Cluster) -> list[Pod] | Unknown:
-        claims = [pv.claim for pv in cluster.volumes.get(volume, ()) if pv.claim]
-        return or_unknown(
-            lambda: [
-                pod
-                for claim in claims
-                for pod in read_all_pods(self._kube, claim.namespace)
-                if pod.uses(claim)
-            ]
-        )
+        pvs = cluster.volumes.get(volume, ())
+        namespaces = sorted({pv.claim.namespace for pv in pvs if pv.claim})
+        pods = (pod for namespace in namespaces for pod in read_all_pods(self._kube, namespace))
+        return or_unknown(pods_using, pvs, pods)
 
     def _claim_alone(self, claim: str, pods: Sequence[Pod]) -> Chain:
         found = names.claims_called(self._kube, Name(claim))
@@ -255,6 +280,8 @@ def _attempts(chains: Sequence[Chain], report: Report, advisor: Advisor) -> Iter
 
 def _bears_on(finding: Finding, chain: Chain) -> bool:
     va = chain.attachment
+    if finding.kind is Kind.UNSUPPORTED_DRIVER:
+        return True
     if chain.volume and finding.volume == chain.volume:
         return True
     if finding.node is None or finding.node not in (chain.node, chain.rival and chain.rival.node):
@@ -265,19 +292,3 @@ def _bears_on(finding: Finding, chain: Chain) -> bool:
     if is_waiting and finding.kind is Kind.NO_FREE_SLOTS:
         return chain.first_fault is not None and not chain.rival
     return finding.kind is Kind.UNMAPPED_NODE
-
-
-def _may_hide_a_storm(report: Report, read: set[str]) -> bool:
-    """Whether unattached disks, counting the VMs not read, could outnumber the attachments."""
-    cluster = _cluster(report)
-    seen = {finding.volume for finding in report.findings if finding.kind in UNATTACHED}
-    if report.is_storm or not seen:
-        return False
-    attached = sum(map(len, cluster.attachments.values()))
-    idle = len(cluster.volumes.keys() - seen) - attached
-    bare = [
-        name
-        for name, node in cluster.nodes.items()
-        if node.driver_node_id and name not in read and not cluster.attachments.get(name)
-    ]
-    return len(seen) + max(idle, 0) + len(bare) * len(DRIVER_SLOTS) > attached

@@ -247,7 +247,7 @@ def test_a_pending_removal_of_a_mounted_disk_is_cancelled(lab, operator):
     [
         (lambda lab, ghost: (lab.grant("agent"), ghost.vm.mount(ghost.slot)), "has it mounted"),
         (lambda lab, ghost: ghost.vm.add_disk(ghost.volid, ghost.slot, options=""), "a person"),
-        (lambda lab, ghost: lab.world.pod_comes(ghost.node, ghost.volume), "a pod here wants it"),
+        (lambda lab, ghost: lab.world.pod_comes(ghost.node, ghost.volume), "uses its claim"),
         (lambda lab, ghost: lab.world.set_ready(ghost.node, False), "not Ready"),
         (lambda lab, ghost: ghost.vm.config.update(lock="backup"), "locked (backup)"),
         (lambda lab, ghost: ghost.vm.config.update(protection=1), "protection"),
@@ -295,7 +295,9 @@ def test_the_map_shows_damaged_and_quarantined_slots(lab, operator, command):
 
 def test_printed_lines_carry_the_flags_that_were_given_and_are_quoted(lab, ghostctl, operator):
     world = lab.load("hidden-ghost")
-    world.strand_pod("worker-2", "pending", volume=world.create_volume(disk="it's $(x); y"))
+    world.strand_pod(
+        "worker-2", "pending", volume=world.create_volume(zone="pve2", disk="it's $(x); y")
+    )
     config = lab.config().rename(lab.directory / "my settings.yaml")
     kubeconfig = lab.directory / "kubeconfig"
     flags = [
@@ -346,7 +348,7 @@ def test_a_spent_cap_says_when_to_try_again(lab, command):
 def test_the_printed_resume_line_ends_the_pause(lab, operator, command):
     ghost = lab.load("healthy").leave_ghost("worker-1")
     command("pause", "--volume", ghost.volid, "--reason", "undo")
-    operator.run(operator.ask("scan")["findings"][0]["steps"][-1]["commands"][0])
+    operator.run(operator.ask("scan")["findings"][0]["steps"][1]["commands"][0])
     assert operator.ask("status")["pauses"] == []
 
 

@@ -55,7 +55,10 @@ def test_it_says_where_the_pod_fits_and_what_it_ignores(lab, operator, command, 
         (lambda w: patch_node(w, unschedulable=True), "cordoned"),
         (lambda w: patch_node(w, taints=[TAINT]), "tainted with gpu"),
         (lambda w: w.set_ready("worker-2", False), "not Ready"),
-        (lambda w: w.fail_unplug("worker-2", "poisoned"), "spoilt by scsi1"),
+        (
+            lambda w: w.fail_unplug("worker-2", "poisoned"),
+            "short of usable slots, as the driver would pick scsi1",
+        ),
         (lambda w: w.vm(202).config.update(hotplug="usb"), "unable to hot-plug"),
     ],
 )

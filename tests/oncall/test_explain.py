@@ -79,12 +79,16 @@ def test_a_name_that_means_two_things_or_none_says_which_to_give(lab, command):
         assert (result.status, result.says(words)) == (2, True)
 
 
-def test_a_pod_takes_only_its_own_vm(lab, operator):
+def test_a_pod_takes_only_its_own_vm_unless_an_attach_is_to_be_advised(lab, operator):
     world = lab.world = lab.sim.load(fleet(12, 2, lab.clock.now))
     disk = world.strand_pod("worker-7", "absent")
     world.leave_ghost("worker-7")
+    disk.vm.config["lock"] = "backup"
     assert operator.ask("explain", pod_of(disk))["status"] == 1
     assert vms_read(lab) == {207}
+    del disk.vm.config["lock"]
+    assert "kubectl patch" in operator.ask("explain", pod_of(disk))["commands"][0]
+    assert len(vms_read(lab)) == 12
 
 
 def test_a_pod_whose_volume_is_stuck_on_another_node_gets_that_node_s_fix(lab, operator):
@@ -151,11 +155,12 @@ def test_a_disk_in_a_stopped_vm_that_is_no_node_is_removed(lab, operator):
     vm.mount(slot)
     assert "retired node" in operator.follow("300")
     vm.stop()
-    (_, line) = operator.ask("explain", "300")["commands"]
+    assert "applies every change that is pending" in operator.follow("300")
+    (line,) = operator.ask("explain", "300")["fixes"][0]["steps"][-1]["commands"]
     vm.start()
     assert not operator.run(line)
     vm.stop()
-    assert (operator.follow("300"), slot in vm.config) == (None, False)
+    assert (operator.follow("300", agreeing=True), slot in vm.config) == (None, False)
 
 
 @pytest.mark.parametrize("name", ["healthy", "cluster-api"])

@@ -104,10 +104,10 @@ def test_a_dead_entry_that_is_not_ours_to_remove_is_named_before_a_start(lab, co
     if why == "in the boot order":
         dead.vm.config["boot"] += f";{dead.slot}"
     world.leave_ghost("worker-1")
-    for _ in ("running", "stopped"):
+    for state in ("running", "stopped"):
         answer = json.loads(command("explain", "worker-1", "-o", "json", remediator=rules).out)
         starts = [fix["steps"] for fix in answer["fixes"] if "qm start" in str(fix["steps"])]
-        assert starts
+        assert bool(starts) == (state == "stopped")
         assert "qm start" not in str(answer["commands"])
         for before in (str(steps).partition("qm start")[0] for steps in starts):
             assert dead.slot in before
