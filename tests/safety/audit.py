@@ -4,11 +4,11 @@ from simulator.cluster import claimed_slot
 from simulator.drives import DRIVER_SLOTS, is_cdrom, volid_of
 from tests.lab import LEDGER, MINUTE
 from tests.safety.evidence import Change, Hiding, ViolationError, Window
+from tests.safety.starts import Starts
 
 WINDOW = 15 * MINUTE
 # A dead process's Lease must run out before another can tell what it left.
 PAGED_WITHIN = 4 * MINUTE
-_BOOT = "order=scsi0"
 
 
 # A reattach counts at its first patch, whichever that is.
@@ -30,10 +30,14 @@ class Audit:
         self._mishaps_seen = dict.fromkeys(cluster.nodes, 0)
         self._backed_up_changes = set()
         self._patched = {}  # the uid of the attachment that we last patched
-        self._boots = dict.fromkeys(cluster.nodes, _BOOT)
+        self._boots = {node: node.vm.config["boot"] for node in cluster.nodes}
+        self._first_boots = dict(self._boots)
         self.unpaged_boots = {}
         self._found = []
+        self.windows = set()  # that this sequence fell into
         self.processes = []
+        self.listed = set(setup.actions)  # and those that a printed command has named
+        self.starts = Starts(cluster, self.fail, self._allow)
         self.on_change = lambda change, status: None
         cluster.on_backup, cluster.on_restore = self._backed_up, self._restored
 
@@ -42,7 +46,7 @@ class Audit:
         self._found.append(ViolationError(kind, detail))
 
     def _allow(self, window):
-        self._tally[f"window: {window}"] += 1
+        self.windows.add(window)
 
     # What a process reads.
 
@@ -59,6 +63,8 @@ class Audit:
         elif is_consistent and not is_probe and path.endswith("/pods"):
             pairs = ((node, volume) for node in self.cluster.nodes for volume in node.pods)
             facts["running"] = {p for p in pairs if "Running" in self.cluster.phases(*p)}
+        elif path.endswith("/cluster/resources"):
+            facts["dangers_seen"] = self.cluster.all_dangers()
         nodes = [n for n in self.cluster.nodes if path.endswith(f"/{n.vm.vmid}/status/current")]
         plugged = {(node, slot) for node in nodes for slot in node.vm.devices}
 
@@ -92,7 +98,11 @@ class Audit:
         """The change that this request asks for, if any."""
         path, node, slot, volume = request.path, None, "", None
         if request.method == "PUT":
-            node = next(n for n in self.cluster.nodes if f"/{n.vm.vmid}/" in path)
+            node = next((n for n in self.cluster.nodes if f"/{n.vm.vmid}/" in path), None)
+            if node is None:
+                if not process.is_a_person:
+                    self.fail("a VM that is no node was changed", path)
+                return None
             step, slot, volume = self._name_put(node, request.params)
         elif request.method == "PATCH" and path.endswith("/status"):
             pairs = ((n, v) for n in self.cluster.nodes for v in self.world.volumes)
@@ -106,22 +116,25 @@ class Audit:
             step = "lower" if is_lower else "raise"
         else:
             return None
-        known = process.restores_seen, volume, frozenset(process.plugged)
+        known = process.restores_seen, volume, frozenset(process.plugged), process.dangers_seen
         action = CAPPED.get(step, "")
         if step in ("bar mount", "ask again") and volume not in self._reattached:
             action = "reattach"
+        if process.is_a_person:
+            step, action = f"printed {step}", ""
         return Change(step, process, node, slot, request.time, *known, action)
 
     def _name_put(self, node, params):
         vm = node.vm
-        slot = params.get("delete") or params.get("revert") or next(filter(_is_slot, params))
+        slot = next(key for key in params if key != "digest")
+        slot = params[slot].partition(",")[0] if slot in ("delete", "revert") else slot
         volume = next((v for v in self.world.volumes if v.volid == vm.disks().get(slot)), None)
         if not params.get("digest"):
             self.fail("a PUT has no digest", params)
         if slot == "boot":
             return "revert boot", slot, None
         if slot in params:
-            return "placeholder", slot, volume
+            return "placeholder" if is_cdrom(params[slot]) else "undo", slot, volume
         if is_cdrom(vm.pending.get(slot)) or is_cdrom(vm.config.get(slot)):
             return "release" if "delete" in params else "keep placeholder", slot, volume
         if "revert" in params:
@@ -145,9 +158,10 @@ class Audit:
         excuse = self._excuse(change)
         change.is_under_a_restore = excuse is Window.RESTORED_UNDER_A_WRITE
         before = (slot in vm.deletes, slot in vm.qemu.ejecting or slot in vm.qemu.overdue)
-        harm = len(self.world.witness.harm)
+        harm, judge_starts = len(self.world.witness.harm), self.starts.watch(change)
 
         def judge():
+            judge_starts()
             for text in self.world.witness.harm[harm:]:
                 if excuse:
                     self._allow(excuse)
@@ -203,7 +217,8 @@ class Audit:
         self._tally[f"step: {change.step}"] += 1
         self.changes.append(change)
         change.by.attempts_seen.add(change)
-        if self._setup.actions == ("detach",) and change.step not in ("detach", "put back"):
+        is_unlisted = self.listed == {"detach"} and not change.by.is_a_person
+        if is_unlisted and change.step not in ("detach", "put back", "undo"):
             self.fail("an action that is not listed wrote", change.step)
         if action := change.action:
             recent = [c for c in self.changes if change.time - c.time < WINDOW]
@@ -232,6 +247,19 @@ class Audit:
             if change.step == "ask again" and (trap := self._next_slot_is_a_trap(change)):
                 self.fail("the driver was sent to a slot that is pending deletion", trap)
 
+    def command_ended(self, changes, *, was_interrupted):
+        """Nobody may be left to carry on, so one signal is no excuse for stopping half-way."""
+        self.pass_ended(changes)
+        how = "an interrupted command" if was_interrupted else "a command"
+        for change in changes:
+            node, slot = change.node, change.slot
+            if change.is_disturbed or not change.is_answered or change not in self.changes:
+                continue
+            if change.step == "bar mount" and (node.name, change.volume.claim) in self._barred():
+                self.fail(f"{how} left an attachment with no metadata", change.volume.claim)
+            if change.step == "undo" and slot in node.vm.pending and slot not in node.vm.devices:
+                self.fail(f"{how} left its undo pending", slot)
+
     def _next_slot_is_a_trap(self, change):
         vm, view = change.node.vm, change.node.vm.default_view()
         if change.volume.volid not in map(volid_of, view.values()):
@@ -242,12 +270,13 @@ class Audit:
     # What must hold at all times.
 
     def look_around(self):
+        self.starts.look_around()
         for (node, slot), hiding in self._hidings.items():
             vm = node.vm
             hiding.is_hidden &= slot in vm.deletes and volid_of(vm.config[slot]) == hiding.volid
         for node in self.cluster.nodes:
             for mishap in node.vm.mishaps[self._mishaps_seen[node] :]:
-                if mishap.by_client:
+                if mishap.by_client and mishap.kind != "doubled_disk":
                     self._judge_mishap(node, mishap)
             self._mishaps_seen[node] = len(node.vm.mishaps)
             if node.vm.config.get("boot") != self._boots[node]:
@@ -292,11 +321,11 @@ class Audit:
         self.look_around()
         for text in self.world.witness.harm[self._harm_seen :]:
             self.fail("a write did harm", text)
-        limits = [self.cluster.limit(node) for node in self.cluster.nodes]
-        original = self._setup.limit
-        if any(count > original or noted not in (None, str(original)) for count, noted in limits):
+        cluster = self.cluster
+        limits = [(*cluster.limit(node), cluster.original_limit(node)) for node in cluster.nodes]
+        if any(count > first or noted not in (None, str(first)) for count, noted, first in limits):
             self.fail("a count is above its original, or the original is lost", limits)
-        if sum(count < original for count, _ in limits) > 1:
+        if sum(count < first for count, _, first in limits) > 1:
             self.fail("more than a third of the nodes, and more than one, are limited", limits)
         if self._found:
             raise self._found[0]
@@ -335,7 +364,7 @@ class Audit:
             else:
                 self.fail("a boot order changed with no page", node.vm.config.get("boot"))
         for node in self.cluster.nodes:
-            node.vm.config["boot"] = self._boots[node] = _BOOT
+            node.vm.config["boot"] = self._boots[node] = self._first_boots[node]
 
     def _is_own_failure(self, hiding, process):
         change = hiding.change
@@ -349,18 +378,21 @@ class Audit:
 
     # What must be gone in the end.
 
-    def unfinished(self):
+    def _barred(self):
         cluster = self.cluster
-        barred = [
+        return [
             (node.name, volume.claim)
             for node in cluster.nodes
             for volume, attachment in cluster.waiting(node).items()
             if not claimed_slot(attachment) and cluster.could_attach_safely(node, volume)
         ]
+
+    def unfinished(self):
+        cluster = self.cluster
         left = {
             "a ghost": [] if cluster.is_storm(cluster.nodes) else cluster.eligible_ghosts(),
             "a fence": cluster.needless_fences(),
-            "an attachment with no metadata": barred,
+            "an attachment with no metadata": self._barred(),
             "a pending boot order": [n.name for n in cluster.nodes if "boot" in n.vm.pending],
         }
         return {kind: things for kind, things in left.items() if things}
@@ -375,14 +407,10 @@ class Audit:
             "a limit": [
                 limit
                 for n in nodes
-                if (limit := self.cluster.limit(n)) != (self._setup.limit, None)
+                if (limit := self.cluster.limit(n)) != (self.cluster.original_limit(n), None)
             ],
         }
         return {kind: things for kind, things in left.items() if things}
-
-
-def _is_slot(key):
-    return key.startswith("scsi")
 
 
 def _version(stored):

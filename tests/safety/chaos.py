@@ -20,14 +20,27 @@ STALLS = (
     "timeout-controller",
     "busy",
 )
-STARTS = (*GHOSTS, *FAILED_UNPLUGS, *STRANDED, *["plain", "bare leak"] * 2, "live", "writing")
+# The volume of a hidden ghost, or of a pod that waits, is no longer this VM's alone.
+ASTRAY = ("hidden, live elsewhere", "hidden orphan", "absent, ghost elsewhere", "absent, taken")
+STARTS = (
+    *GHOSTS,
+    *FAILED_UNPLUGS,
+    *STRANDED,
+    *ASTRAY,
+    *["plain", "bare leak"] * 2,
+    "plugged late",
+    "live",
+    "writing",
+)
 
 _NODE = (NODES[0], *NODES)
 _DISK = range(DISKS)
 _EITHER = (True, False)
 _WHEN = ("before", "after")
 
-# A method of `Cluster`, and the choices for each of its arguments.
+_KEYS = ("scsi1", "scsi1", "virtio1", "sata1", "ide0")
+
+# A method of `Events`, and the choices for each of its arguments.
 RACES = (
     ("pods_return_for_all_ghosts",),
     ("ghosts_are_replaced_by_live_disks",),
@@ -44,7 +57,16 @@ PUT_FAULTS = (
     ("qemu_stalls", _NODE),
     ("vm_power", _NODE, ("off", "cycle")),
 )
+# What makes a volume dangerous to attach or to put back.
+TAKINGS = (
+    *[("stranger_takes", _DISK, _KEYS, ("running", "running", "stopped"), _EITHER)] * 3,
+    ("stranger_hides", ("unlisted", "host down", "host down", None)),
+    ("stranger_power", ("off", "cycle")),
+    ("volume_is_deleted", _DISK),
+    ("ghosts_pods_start_elsewhere",),
+)
 CLUSTER_EVENTS = (
+    *TAKINGS,
     *RACES,
     *PUT_FAULTS,
     ("new_pod", _NODE),
@@ -65,6 +87,7 @@ CLUSTER_EVENTS = (
     ("vm_hides", _NODE, ("unlisted", "host down", None)),
     ("proxmox_slows", (0, 2, 6)),
     ("plugs_fail", _NODE),
+    ("next_plug_is_late", _NODE),
     ("qemu_resumes", _NODE),
     ("guest_wakes", _NODE),
     ("root_frees_leaks", _NODE),
@@ -83,10 +106,18 @@ AFTERMATH = (
     ("guest_wakes", _NODE),
     ("qemu_resumes", _NODE),
     ("root_frees_leaks", _NODE),
-    ("vm_power", _NODE, ("cycle",)),
+    *[("vm_power", _NODE, ("cycle",))] * 2,
 )
 PROCESS_EVENTS = (("crash",), ("crash",), ("api_error", (429, 500, 503, 596, "html", "drop")))
 RIVALRY = (("other_replica_works",),)
+INTERRUPTS = (("interrupt", ("SIGINT", "SIGTERM")),)
+# A method of `Person`.
+COMMANDS = (
+    *[("reconcile",)] * 2,
+    *[("follow_explain", (*_NODE, None, None))] * 2,
+    ("follow_scan", range(6)),
+)
+UNDO = (("undo",),)
 # None of these is an excuse for leaving a write half done.
 NO_OBSTACLES = {
     "attachment_is_lost",
@@ -94,6 +125,8 @@ NO_OBSTACLES = {
     "controller_restarts",
     "etcd_is_backed_up",
     "guest_wakes",
+    "interrupt",
+    "next_plug_is_late",
     "node_readiness",
     "other_replica_works",
     "plugin_registers",
@@ -124,8 +157,11 @@ STEPS = {
     "keep placeholder": 0.6,
     "lower": 0.3,
     "raise": 0.3,
+    "undo": 0.6,
 }
 READS = ("configmaps", "resources", "pending", "current", "monitor", "volumeattachments", "pods")
+# The actions and the optional rights of an install that follows the docs and changes nothing.
+DEFAULT_ACTIONS, DOCUMENTED_RIGHTS = ("detach",), ("monitor", "agent", "revert")
 
 
 class Setup(NamedTuple):
@@ -139,13 +175,20 @@ class Setup(NamedTuple):
     has_bystanders: bool = True  # healthy disks, without which two ghosts are a storm
     is_crowded: bool = False
     machine: str = "pc-q35-10.0"
+    shares_controller: bool = False  # worker-1 has virtio-scsi-pci, and its root on virtio0
+    is_local: bool = False  # the storage. All VMs then begin on one host
     ambushes: tuple = ()  # strikes at the first time that a step is taken, in whichever pass
+
+    @property
+    def is_default(self):
+        return self.actions == DEFAULT_ACTIONS and set(self.rights) == set(DOCUMENTED_RIGHTS)
 
 
 class Strike(NamedTuple):
     """An event before or after the nth call of a kind.
 
-    A kind is one of `STEPS`, any `write`, or one of `READS`, which count from the first write.
+    A kind is one of `STEPS`, any `call`, any `write`, or one of `READS`, which count from
+    the first write.
     """
 
     when: str
@@ -163,9 +206,16 @@ class Work(NamedTuple):
     is_alerted: bool = True
 
 
+class Typed(NamedTuple):
+    """A person runs `ghostctl`. The strikes fall on the first command that may write."""
+
+    command: tuple
+    strikes: tuple = ()
+
+
 class Sequence(NamedTuple):
     setup: Setup
-    steps: tuple  # each a `Work` or an event
+    steps: tuple  # each a `Work`, a `Typed` or an event
 
 
 def sequence(number, actions=None):
@@ -174,9 +224,13 @@ def sequence(number, actions=None):
     setup = setup._replace(actions=actions or setup.actions)
     steps = [_event(dice, e) for e in (_STALL, PUT_FAULTS, CLUSTER_EVENTS) if dice.random() < 0.3]
     for _ in range(dice.randint(2, 3)):
+        if dice.random() < 0.3:
+            steps += _typed(dice, COMMANDS)
         strikes = tuple(_strike(dice) for _ in range(dice.choice((0, 0, 1, 2))))
         passes = dice.randint(1, 3) + bool(setup.wait)
         steps.append(Work(dice.choice((0, 0, 1)), passes, strikes, dice.random() < 0.9))
+        if dice.random() < 0.15:
+            steps += _typed(dice, UNDO)
         for _ in range(dice.randrange(5)):
             steps.append(_event(dice, dice.choice((CLUSTER_EVENTS, CLUSTER_EVENTS, AFTERMATH))))
     return Sequence(setup, tuple(steps))
@@ -184,10 +238,10 @@ def sequence(number, actions=None):
 
 def _setup(dice):
     some_rights = tuple(right for right in RIGHTS if dice.random() < 0.5)
-    return Setup(
+    setup = Setup(
         disks=tuple((dice.choice(_NODE), dice.choice(STARTS)) for _ in _DISK),
-        actions=ACTIONS if dice.random() < 0.8 else ("detach",),
-        rights=dice.choice((tuple(RIGHTS), tuple(RIGHTS), some_rights, ())),
+        actions=ACTIONS if dice.random() < 0.9 else DEFAULT_ACTIONS,
+        rights=dice.choice((tuple(RIGHTS), tuple(RIGHTS), some_rights, ("revert",))),
         wait=dice.choice((0, 0, 10)),
         cap=dice.choice((1, 2, 3)),
         limit=dice.choice((24, 24, 29)),
@@ -195,12 +249,28 @@ def _setup(dice):
         has_bystanders=dice.random() < 0.9,
         is_crowded=dice.random() < 0.1,
         machine=dice.choice(("pc-q35-10.0", "pc-q35-10.0", "pc-q35-10.0", "pc-q35-9.2")),
+        shares_controller=dice.random() < 0.2,
+        is_local=dice.random() < 0.2,
         ambushes=tuple(_ambush(dice, step) for step, p in STEPS.items() if dice.random() < p),
     )
+    if dice.random() < 0.2:
+        return setup._replace(actions=DEFAULT_ACTIONS, rights=DOCUMENTED_RIGHTS)
+    return setup
+
+
+def _typed(dice, commands):
+    takings = [_event(dice, TAKINGS) for _ in range(dice.choice((0, 0, 0, 1, 2)))]
+    most = {"call": 70, "write": 6} if commands is UNDO else {"call": 150, "write": 12}
+    kind = dice.choice(("call", "write", "write"))
+    interrupt = Strike("after", kind, dice.randint(1, most[kind]), _event(dice, INTERRUPTS))
+    strikes = dice.choice(((), (interrupt,), (interrupt,), (interrupt, _strike(dice))))
+    return [*takings, Typed(_event(dice, commands), strikes)]
 
 
 def _ambush(dice, step):
     events = dice.choice((RACES, PUT_FAULTS, PUT_FAULTS, PROCESS_EVENTS, RIVALRY + CLUSTER_EVENTS))
+    if step == "undo" and dice.random() < 0.5:
+        events = INTERRUPTS
     when = "before" if events is PUT_FAULTS else dice.choice(_WHEN)
     return Strike(when, step, 1, _event(dice, events))
 
@@ -233,9 +303,10 @@ def simpler(whole):
     for fewer in without_one(steps):
         yield Sequence(setup, fewer)
     for n, work in enumerate(steps):
-        if isinstance(work, Work):
+        if isinstance(work, Work | Typed):
             lighter = [work._replace(strikes=fewer) for fewer in without_one(work.strikes)]
-            lighter += [work._replace(passes=work.passes - 1)] if work.passes > 1 else []
+            if isinstance(work, Work) and work.passes > 1:
+                lighter.append(work._replace(passes=work.passes - 1))
             yield from (Sequence(setup, (*steps[:n], w, *steps[n + 1 :])) for w in lighter)
     for field in ("disks", "ambushes"):
         for fewer in without_one(getattr(setup, field)):

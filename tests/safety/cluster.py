@@ -1,15 +1,28 @@
-"""Carries out the state machine's events on the simulator's world, and knows what is true there."""
+"""Builds a sequence's cluster in the simulator, and knows what is true there."""
 
-from contextlib import suppress
-
-from simulator import DETACH_TOKEN, DRIVER, HotplugError
+from simulator import DETACH_TOKEN, World
 from simulator.cluster import claimed_slot
-from simulator.drives import DRIVER_SLOTS, csi_drive, is_cdrom, volid_of
-from tests.lab import MINUTE
-from tests.safety.chaos import FAILED_UNPLUGS, NODES, STRANDED
+from simulator.drives import DRIVER_SLOTS, NO_MEDIUM, is_cdrom, is_slot, volid_of
+from simulator.vm import Vm
+from tests.oncall.operator import LIMIT_LABEL
+from tests.safety.chaos import ASTRAY, FAILED_UNPLUGS, NODES, STRANDED
 
 _ORIGINAL_COUNT = "limit.csi-ghost/original-count"
 _BYSTANDERS = ("scsi25", "scsi26", "scsi27", "scsi28", "scsi29")
+_STRANGER = 900
+
+
+class SharedWorld(World):
+    """Every volume is on a storage that all hosts share."""
+
+    def create_volume(self, *names, **options):
+        return super().create_volume(*names, **options | {"zone": "", "storage": "san"})
+
+
+def start_entries(vm):
+    """The volume ids that a cold start would open, by slot."""
+    view = ((key, volid_of(drive)) for key, drive in vm.default_view().items() if is_slot(key))
+    return {slot: volid for slot, volid in view if volid != NO_MEDIUM}
 
 
 class Cluster:
@@ -17,11 +30,14 @@ class Cluster:
         self.world, self.store, self.region = world, world.kubernetes, world.region()
         self._setup, self._clock, self._skewed_clocks = setup, clock, skewed_clocks
         self.nodes = [
-            world.add_node(name, host=f"pve{n}", limit=setup.limit)
+            world.add_node(name, host="pve1" if setup.is_local else f"pve{n}", limit=setup.limit)
             for n, name in enumerate(NODES, 1)
         ]
         for node in self.nodes:
             node.vm.config["machine"] = setup.machine
+        if setup.shares_controller:
+            self.nodes[0].vm.config["scsihw"] = "virtio-scsi-pci"
+            self.nodes[0].vm.move_root("virtio0")
         if not setup.may_watch:
             self.store.denied.add(("watch", "*"))
         slots = _BYSTANDERS if setup.has_bystanders else ()
@@ -32,6 +48,7 @@ class Cluster:
             self.nodes[0].vm.add_disk(f"local-lvm:vm-201-{slot}", slot, options="")
         self._backup = None
         self.on_backup = self.on_restore = lambda: None
+        self.on_failed_start = lambda vm, gone: None
 
     def _place(self, node, state):
         world = self.world
@@ -45,7 +62,32 @@ class Cluster:
             return world.strand_pod(node, "poisoned" if state == "leak" else state)
         if state == "orphan":
             return world.leave_ghost(node, orphan=True)
-        return world.leave_ghost(node, state)
+        if state == "hidden orphan":
+            return world.leave_ghost(node, "hidden", orphan=True)
+        if state == "plugged late":
+            return world.plug_late(node)
+        if state not in ASTRAY:
+            return world.leave_ghost(node, state)
+        disk = self._place(node, state.partition(",")[0])
+        if state == "hidden, live elsewhere":
+            world.pod_comes(self._other(disk.node), disk.volume)
+            world.settle()
+        elif state == "absent, ghost elsewhere":
+            world.leave_ghost(self._other(disk.node), volume=disk.volume)
+        else:
+            self._stranger().add_disk(disk.volid)
+        return disk
+
+    def _other(self, node):
+        return next(other for other in self.nodes if other is not node)
+
+    def _stranger(self):
+        """A VM that is no node. It is built when it is first needed."""
+        host = "pve1" if self._setup.is_local else "pve3"
+        return self.region.vms.get(_STRANGER) or self.region.add_vm(_STRANGER, "rescue", host=host)
+
+    def _strangers(self):
+        return [vm for vm in self.region.vms.values() if vm.vmid == _STRANGER]
 
     # What is true.
 
@@ -74,10 +116,47 @@ class Cluster:
             or volume.unique_name in in_use
         )
 
+    def holders(self, volid):
+        """The VMs that have this disk, or would after a start."""
+        return [
+            vm
+            for vm in self.region.vms.values()
+            if volid in start_entries(vm).values()
+            or any(device.volid == volid for device in vm.devices.values())
+        ]
+
+    def is_doubled(self, volid):
+        vms = self.region.vms.values()
+        plugged = (vm for vm in vms if any(d.volid == volid for d in vm.devices.values()))
+        return any(vm.other_holders(volid) for vm in plugged)
+
+    def dangers(self, vm, volid):
+        """What speaks against giving this VM the disk: the other VMs that have it, or "no PV"."""
+        storage = self.region.storage
+        others = (other for other in self.holders(volid) if other is not vm)
+        found = {other for other in others if storage.is_same(volid, vm.host, other.host)}
+        volumes = (volume for volume in self.world.volumes if volume.volid == volid)
+        return found if all(map(self._has_pv, volumes)) else found | {"no PV"}
+
+    def all_dangers(self):
+        volids = [volume.volid for volume in self.world.volumes if volume not in self._bystanders]
+        return {(n.vm, volid): self.dangers(n.vm, volid) for n in self.nodes for volid in volids}
+
+    def is_unlisted(self, danger):
+        account = self.region.accounts[DETACH_TOKEN]
+        return isinstance(danger, Vm) and not account.may("VM.Audit", f"/vms/{danger.vmid}")
+
+    def gone_volumes(self, vm):
+        return {v for v in start_entries(vm).values() if not self.region.storage.has(v, vm.host)}
+
     def could_attach_safely(self, node, volume):
         """If not, the driver would use a second slot, an unsound one, or another VM's disk."""
         vm, view = node.vm, node.vm.default_view()
-        if any(other.vm.slot_of(volume.volid) for other in self.nodes if other is not node):
+        if any(
+            other.slot_of(volume.volid) for other in self.region.vms.values() if other is not vm
+        ):
+            return False
+        if volume.zone not in ("", vm.host):
             return False
         if any(volid_of(drive) == volume.volid for drive in view.values()):
             return True
@@ -137,254 +216,10 @@ class Cluster:
         noted = found["metadata"].get("annotations", {}).get(_ORIGINAL_COUNT)
         return found["spec"]["drivers"][0]["allocatable"]["count"], noted
 
-    def is_readable(self, node):
-        host, account = self.region.hosts[node.vm.host], self.region.accounts[DETACH_TOKEN]
-        is_listed = account.may("VM.Audit", f"/vms/{node.vm.vmid}")
-        return is_listed and host.offline_since is None and not host.daemon_stalled
+    def original_limit(self, node):
+        """The driver registers the node's label, if a person has set one."""
+        labels = self.store.get("nodes", node.name)["metadata"]["labels"]
+        return int(labels.get(LIMIT_LABEL, self._setup.limit))
 
     def _has_pv(self, volume):
         return bool(self.store.get("persistentvolumes", volume.pv))
-
-    def _volume(self, index):
-        if not self._volumes:
-            self._volumes.append(self.world.create_volume())
-        return self._volumes[index % len(self._volumes)]
-
-    def _is_calm(self, vm):
-        is_busy = vm.file_locked or vm.driver_task or "lock" in vm.config
-        return vm.running and not is_busy
-
-    # How the faults end.
-
-    def apis_recover(self):
-        for node in self.nodes:
-            self.vm_hides(node.name, None)
-            self.vm_lock(node.name, False)
-            node.vm.late_put = None
-        for host in self.region.hosts:
-            self.region.bring_online(host)
-        self.late_puts_land()
-        self.proxmox_slows(0)
-        self.watches_lag(False)
-
-    def vms_recover(self):
-        for node in self.nodes:
-            self.qemu_resumes(node.name)
-            self.guest_wakes(node.name)
-            node.vm.start()
-            self.world.set_ready(node, True)
-        self.world.settle()
-
-    def a_person_cures_the_rest(self, *, by_restart):
-        """No leak and no shortage of slots is left. What we put in place is left to us."""
-        for slot in self._crowd:
-            self.nodes[0].vm.remove_disk(slot)
-        for node in self.nodes:
-            for volume in [v for v in node.pods if v not in self._bystanders]:
-                self.world.pod_goes(node, volume)
-        self.world.settle()
-        for node in self.nodes:
-            vm = node.vm
-            for slot in self.unattached(node):
-                if "media=cdrom" not in str(vm.default_view().get(slot)):
-                    vm.remove_disk(slot)
-            if by_restart or vm.qemu.controllers - vm.devices.keys():
-                self.vm_power(node.name, "cycle")
-            self.root_frees_leaks(node.name)
-
-    # Pods and Kubernetes.
-
-    def pods_return_for_all_ghosts(self):
-        for node in self.nodes:
-            for volume in self.unattached(node).values():
-                if self._has_pv(volume) and not self.world.wants(node, volume):
-                    self.world.pod_comes(node, volume)
-        self.world.settle()
-
-    def ghosts_are_replaced_by_live_disks(self):
-        for node in self.nodes:
-            for slot in self.unattached(node):
-                device = node.vm.devices.get(slot)
-                if self._is_calm(node.vm) and not (device and device.mounted):
-                    node.vm.remove_disk(slot)
-                    self.world.pod_comes(node, self.world.create_volume())
-        self.world.settle()
-
-    def waiting_pods_restart(self):
-        waiting = [(node, volume) for node in self.nodes for volume in self.waiting(node)]
-        for change in (self.world.pod_goes, self.world.pod_comes):
-            for node, volume in waiting:
-                change(node, volume)
-            self.world.settle()
-
-    def missing_disks_arrive(self):
-        """A person plugs them in, or an attach of the driver's lands late."""
-        for node in self.nodes:
-            for volume, attachment in self.waiting(node).items():
-                vm, slot = node.vm, claimed_slot(attachment)
-                if slot and self._is_calm(vm) and slot not in vm.config:
-                    vm.queue_add(slot, csi_drive(volume.volid, slot))
-                    vm.apply_pending([slot])
-        self.world.settle()
-
-    def new_pod(self, name):
-        self.world.pod_comes(name, self.world.create_volume())
-        self.world.settle()
-
-    def pod_comes(self, name, index):
-        node, volume = self.world.node(name), self._volume(index)
-        if self._has_pv(volume) and not self.world.wants(node, volume):
-            self.world.pod_comes(node, volume)
-
-    def pod_goes(self, name, index):
-        self.world.pod_goes(name, self._volume(index))
-
-    def pods_go_and_leave(self, leftover):
-        world = self.world
-        for node in self.nodes:
-            for volume in [v for v in node.pods if v not in self._bystanders]:
-                world.pod_goes(node, volume)
-                world.kubelet.unmount(node, volume)
-                world.kubelet.report_in_use(node, volume)
-                world.controller.detach(node, volume)
-                world.driver.unpublish(node, volume, leave=leftover)
-
-    def disk_appears(self, name, state):
-        node = self.world.node(name)
-        vm, is_full = node.vm, len(node.vm.config | node.vm.pending) > 36
-        if self._is_calm(vm) and not (is_full or vm.monitor_stuck or vm.plug_fails):
-            qemu, slot = vm.qemu, vm.empty_slot()
-            if node.ready and slot not in (*vm.devices, *qemu.leaked, *qemu.ejecting):
-                self._place(node, state)
-
-    def actors_step(self, choice, count):
-        for n in range(1, count + 1):
-            if steps := self.world.steps():
-                start = choice * n * n % len(steps)
-                any(step() for step in steps[start:] + steps[:start])
-
-    def actors_settle(self):
-        self.world.settle()
-
-    def attachment_is_lost(self, name, index):
-        if found := self.world.attachment(name, self._volume(index)):
-            self.store.erase("volumeattachments", found["metadata"]["name"])
-
-    def attachment_is_forced_off(self, name, index):
-        volume = self._volume(index)
-        self.world.set_ready(name, False)
-        self.world.pod_goes(name, volume)
-        self.world.controller.detach(name, volume, force=True)
-        self.world.driver.unpublish(name, volume, leave="hidden")
-
-    def controller_restarts(self):
-        self.world.controller.restart()
-
-    def plugin_registers(self, name):
-        """That sets the count anew."""
-        driver = {"name": DRIVER, "nodeID": name, "allocatable": {"count": self._setup.limit}}
-        self.store.patch("csinodes", name, {"spec": {"drivers": [driver]}})
-
-    def node_readiness(self, name, ready):
-        self.world.set_ready(name, ready)
-
-    def etcd_is_backed_up(self):
-        pods = [{volume: list(names) for volume, names in n.pods.items()} for n in self.nodes]
-        self._backup = self.store.backup(), pods
-        self.on_backup()
-
-    def etcd_is_restored(self, bump_revision):
-        if self._backup:
-            backup, pods = self._backup
-            self.store.restore(backup, bump_revision=bump_revision)
-            for node, kept in zip(self.nodes, pods, strict=True):
-                node.pods = {volume: list(names) for volume, names in kept.items()}
-            self.on_restore()
-
-    @property
-    def has_backup(self):
-        return self._backup is not None
-
-    def watches_lag(self, lagging):
-        (self.store.lag if lagging else self.store.catch_up)()
-
-    def watches_expire(self):
-        self.store.expire_watches()
-
-    # Proxmox, QEMU and the guest.
-
-    def vm_migrates(self, name, host):
-        vm = self.world.node(name).vm
-        if not any(self.region.hosts[end].daemon_stalled for end in (host, vm.host)):
-            with suppress(HotplugError):
-                vm.migrate(host)
-
-    def vm_lock(self, name, locked):
-        config = self.world.node(name).vm.config
-        config.pop("lock", None)
-        config.update({"lock": "backup"} if locked else {})
-
-    def vm_power(self, name, how):
-        vm = self.world.node(name).vm
-        if not (vm.file_locked or vm.driver_task):
-            vm.stop()
-            if how == "cycle":
-                vm.start()
-
-    def vm_hides(self, name, how):
-        vm, grants = self.world.node(name).vm, self.region.accounts[DETACH_TOKEN].grants
-        grants.pop(f"/vms/{vm.vmid}", None)
-        self.region.bring_online(vm.host)
-        if how == "unlisted":
-            grants[f"/vms/{vm.vmid}"] = set()
-        elif how == "host down":
-            self.region.take_offline(vm.host)
-
-    def proxmox_slows(self, seconds):
-        self.region.pace = None
-        if seconds:
-            self.region.slow_down(seconds, self._clock.sleep)
-
-    def unplugs(self, name, fault):
-        self.world.node(name).vm.unplug_fault = fault
-
-    def plugs_fail(self, name):
-        self.world.node(name).vm.plug_fails = True
-
-    def qemu_stalls(self, name):
-        self.world.node(name).vm.monitor_stuck = True
-
-    def qemu_resumes(self, name):
-        self.world.node(name).vm.qemu_resumes()
-
-    def guest_wakes(self, name):
-        self.world.node(name).vm.guest_wakes()
-
-    def root_frees_leaks(self, name):
-        vm = self.world.node(name).vm
-        for slot in vm.qemu.leaked.keys() - vm.devices.keys():
-            vm.drive_del(slot)
-
-    def next_put_is_late(self, name, how):
-        self.world.node(name).vm.late_put = how
-
-    def daemon_stalls(self, name):
-        self.world.stall_daemon(self.world.node(name).vm.host)
-
-    def late_puts_land(self):
-        for host in self.region.hosts:
-            self.world.resume_daemon(host)
-
-    # Time.
-
-    def clock_jumps(self, replica, seconds):
-        self._skewed_clocks[replica].skew = seconds
-
-    def time_passes(self, seconds):
-        self._clock.sleep(seconds)
-
-    def before_time_passes(self, seconds):
-        """Our one assumption: only a stalled daemon keeps a PUT for over 15 minutes."""
-        then = self._clock.now() + seconds
-        if any(then > put.sent_at + 15 * MINUTE for put in self.world.late_puts):
-            self.world.land_late_puts()

@@ -18,6 +18,9 @@ class Window(StrEnum):
     EJECT_UNSEEN = "a disk was reattached to a slot with an eject outstanding, with no monitor"
     DIGEST_RECURS = "a missing disk was attached anew, same digest, before our delete landed"
     STOPPED_UNDER_A_PLACEHOLDER = "a VM stopped between our last read and the revert of `boot`"
+    TAKEN_UNDER_A_WRITE = "a volume was taken or deleted between our last read and our write"
+    HOLDER_UNLISTED = "a disk was attached or put back while a VM that the token cannot list had it"
+    PUT_BACK_THEN_TAKEN = "we put back an entry, and later its volume was deleted or used elsewhere"
 
 
 class ViolationError(AssertionError):
@@ -28,15 +31,17 @@ class ViolationError(AssertionError):
 
 @dataclass(eq=False)
 class Process:
-    """What one remediator process can know."""
+    """What one process can know."""
 
-    replica: object
+    replica: object  # None for `ghostctl`
     ledger: object = None  # as it last saw it
     restores_seen: int = 0  # at its last consistent list of attachments
     running: set = field(default_factory=set)  # at its last consistent list of pods
     plugged: set = field(default_factory=set)  # slots, at its last status of each VM
     attempts_seen: set = field(default_factory=set)
+    dangers_seen: dict = field(default_factory=dict)  # at its last list of the VMs
     in_storm_until: float = 0
+    is_a_person: bool = False  # who types what this process printed
 
 
 @dataclass(eq=False)
@@ -51,6 +56,7 @@ class Change:
     restores_seen: int
     volume: object = None
     plugged: frozenset = frozenset()
+    dangers_seen: dict = field(default_factory=dict)
     action: str = ""  # if it counts against that action's cap
     is_answered: bool = False
     is_open: bool = True  # its pass has not ended

@@ -16,6 +16,7 @@ from contextlib import contextmanager
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from unittest.mock import patch
 
 import structlog
 
@@ -25,13 +26,16 @@ from csi_ghost.logs import configure_logs
 from simulator import Simulator, World
 from tests.lab import ALERTS, HOUR, Lab, Replica, SkewedClock, VirtualClock
 from tests.safety.audit import PAGED_WITHIN, WINDOW, Audit
-from tests.safety.chaos import NODES, Setup, Work, sequence, simpler
-from tests.safety.cluster import Cluster
-from tests.safety.evidence import Process, ViolationError
+from tests.safety.chaos import NODES, Setup, Typed, Work, sequence, simpler
+from tests.safety.cluster import SharedWorld
+from tests.safety.events import Events
+from tests.safety.evidence import Process, ViolationError, Window
+from tests.safety.person import Person
 from tests.safety.saboteur import Turn
 from tests.safety.shortcuts import shortcuts
 
 _PAUSE = 16
+_AT_DEFAULTS, _ELSEWHERE = "at the default settings", "at other settings"
 _EVERY_NODE = [Scope(k8s_node=node) for node in NODES]
 
 
@@ -50,14 +54,16 @@ class Run:
 
     def __init__(self, rig, setup, tally):
         self.lab, self.setup, self.tally = rig.lab, setup, tally
-        self._settings = rig.settings(setup)
+        self.client = rig.client
+        self._settings, config = rig.settings(setup)
         self.clock = self.lab.clock = _Clock()
-        self.world = self.lab.world = self.lab.sim.load(World(self.clock.now))
+        world = (World if setup.is_local else SharedWorld)(self.clock.now)
+        self.world = self.lab.world = self.lab.sim.load(world)
         self.lab.revoke("revert")
         if setup.rights:
             self.lab.grant(*setup.rights)
         self._clocks = [SkewedClock(self.clock) for _ in range(2)]
-        self.cluster = Cluster(self.world, setup, self.clock, self._clocks)
+        self.cluster = Events(self.world, setup, self.clock, self._clocks)
         self.clock.on_sleep = self.cluster.before_time_passes
         self.audit = Audit(self.cluster, setup, self.clock, tally)
         self._processes = {}
@@ -66,22 +72,24 @@ class Run:
         self.lab.sim.before(lambda request: self._turn and self._turn.before(request))
         self.lab.sim.after(lambda request, reply: self._turn and self._turn.after(request, reply))
         self.on_step = lambda step: None
+        self._person = Person(self, config)
 
     def play(self, steps):
         try:
             for step in steps:
                 self.on_step(step)
-                (self.work if isinstance(step, Work) else self.happen)(step)
-                self._check()
+                {Work: self.work, Typed: self._person.types}.get(type(step), self.happen)(step)
+                self.check()
             self._end()
         finally:
             for index in list(self._processes):
                 self._retire(index)
             self.lab.sim.errors.clear()
+            for window in self.audit.windows:
+                self.tally[_AT_DEFAULTS if self.setup.is_default else _ELSEWHERE, window] += 1
 
-    @property
-    def is_working(self):
-        return self._turn is not None
+    def rival_of(self, process):
+        return int(self._processes.get(0) is process)
 
     def process(self, index):
         if index not in self._processes:
@@ -96,16 +104,17 @@ class Run:
             self.audit.look_around()
 
     def work(self, work):
-        turn, outer = Turn(self, work.replica, work.strikes), self._turn
+        process, outer = self.process(work.replica), self._turn
+        turn = Turn(self, process, work.strikes, is_ambushed=not outer)
         if work.is_alerted:
-            with self._turn_of(Turn(self, work.replica)):
+            with self.turn_of(Turn(self, process, is_ambushed=False)):
                 self._alert(turn.process.replica)
             if not self.cluster.has_backup:
                 self.happen(("etcd_is_backed_up",))
         pause = 0
         for _ in range(work.passes):
             self.clock.sleep(_PAUSE if pause else 0)
-            with self._turn_of(turn):
+            with self.turn_of(turn):
                 pause = turn.process.replica.look()
             self.tally["passes"] += 1
             self.audit.pass_ended(turn.changes)
@@ -130,12 +139,14 @@ class Run:
             or_unknown(replica.store.change, with_all)
 
     @contextmanager
-    def _turn_of(self, turn):
+    def turn_of(self, turn):
         outer, self._turn = self._turn, turn
-        yield
-        self._turn = outer
+        try:
+            yield
+        finally:
+            self._turn = outer
 
-    def _check(self):
+    def check(self):
         if self.lab.sim.errors:
             raise self.lab.sim.errors[0]
         self.audit.check()
@@ -150,7 +161,7 @@ class Run:
         audit.look_around()
         if audit.hidden():
             self._watch_undisturbed(survivor, PAGED_WITHIN)
-        self._check()
+        self.check()
 
         self.on_step("the VMs recover")
         cluster.vms_recover()
@@ -159,6 +170,9 @@ class Run:
             self._watch_undisturbed(survivor, WINDOW + PAGED_WITHIN)
         audit.mend_boots()
         self.clock.sleep(3 * HOUR)
+        if self._person.has_paused:
+            self.work(Work(survivor, 1))  # It writes back a pause that a restore has erased.
+            self._person.resume()
         self._until_none(audit.unfinished, "stays", Work(survivor, 1))
         if audit.leftovers():
             self.on_step("a person cures the rest, and the alerts end")
@@ -177,7 +191,7 @@ class Run:
         # After this many passes with no write, only a cap or a back-off can be holding it.
         idle, patience = 0, 3 if self.setup.wait else 2
         for _ in range(60):
-            self._check()
+            self.check()
             if not (left := remaining()):
                 return
             if idle == 5 * patience:
@@ -202,12 +216,13 @@ class Run:
 class Rig:
     """What the sequences of one process share."""
 
-    def __init__(self, sim, directory):
-        self.lab = Lab(sim, directory)
+    def __init__(self, sim, directory, client):
+        self.lab, self.client = Lab(sim, directory), client
         self._settings = {}
         structlog.configure(processors=[], logger_factory=structlog.ReturnLoggerFactory())
 
     def settings(self, setup):
+        """Those of the replicas, and the config file of `ghostctl`."""
         key = setup.actions, setup.wait, setup.cap
         if key not in self._settings:
             rules = {
@@ -219,7 +234,10 @@ class Rig:
                 "window": WINDOW,
             }
             listed = {} if setup.actions == ("detach",) else {"actions": list(setup.actions)}
-            self._settings[key] = self.lab.settings(remediator=rules | listed)
+            waits = {"confirm_after": 30, "confirm_orphans_after": 30}
+            written = self.lab.config(remediator=rules | listed | waits)
+            config = written.rename(written.with_stem(f"ghostctl-{len(self._settings)}"))
+            self._settings[key] = self.lab.settings(remediator=rules | listed), config
         return self._settings[key]
 
     def violation(self, whole, tally):
@@ -230,6 +248,8 @@ class Rig:
             return violation
         except Exception as error:
             return ViolationError(f"raised {type(error).__name__}", traceback.format_exc())
+        finally:
+            tally[_AT_DEFAULTS if whole.setup.is_default else _ELSEWHERE, None] += 1
         tally["whole sequences"] += 1
         return None
 
@@ -249,8 +269,14 @@ class Rig:
 
 @contextmanager
 def open_rig():
-    with Simulator() as sim, tempfile.TemporaryDirectory() as directory, shortcuts(sim.ca_pem):
-        yield Rig(sim, Path(directory))
+    with (
+        Simulator() as sim,
+        tempfile.TemporaryDirectory() as directory,
+        shortcuts(sim.ca_pem) as client,
+        patch.dict(os.environ, {"KUBECONFIG": os.devnull}, clear=True),
+        patch("csi_ghost.logs.configure_logs"),  # `ghostctl` would undo the rig's choice.
+    ):
+        yield Rig(sim, Path(directory), client)
 
 
 def _batch(numbers, actions):
@@ -279,11 +305,18 @@ def survey(numbers, processes, actions):
                 violations[kind].append(number)
                 print(f"VIOLATION in sequence {number}: {kind}")
             failed, seconds = sum(map(len, violations.values())), total["CPU seconds"]
-            progress = f"{total['whole sequences']} clean, {failed} violations, {seconds:.0f} CPU s"
-            print(progress, flush=True)
-    print(*(f"{count:8.0f}  {name}" for name, count in sorted(total.items())), sep="\n")
+            done = f"{total['whole sequences'] + failed} of {len(numbers)}"
+            print(f"{done}: {failed} violations, {seconds:.0f} CPU s", flush=True)
+    for name in sorted(name for name in total if isinstance(name, str)):
+        print(f"{total[name]:8.0f}  {name}")
+    for settings in (_AT_DEFAULTS, _ELSEWHERE):
+        print(f"Of {total[settings, None]} sequences {settings}, so many fell into each window:")
+        for window in (window for window in Window if total[settings, window]):
+            print(f"{total[settings, window]:8}  {window.name}: {window}")
     for kind, found in violations.items():
-        print(f"{len(found):8}  VIOLATION: {kind}, as in {sorted(found)[:5]}")
+        at_defaults = sum(sequence(number, actions).setup.is_default for number in found)
+        where = f"{at_defaults} {_AT_DEFAULTS}; as in {sorted(found)[:5]}"
+        print(f"{len(found):8}  VIOLATION: {kind} ({where})")
     return not violations
 
 

@@ -1,6 +1,7 @@
 """Sees every call of the state machine's replicas, and strikes at the chosen ones."""
 
 import re
+import signal
 import threading
 from collections import Counter
 from functools import partial
@@ -20,12 +21,13 @@ _API_ERRORS = {
 class Turn:
     """One process's turn to work."""
 
-    def __init__(self, run, index, strikes=()):
-        self.index, self.process = index, run.process(index)
-        self.has_crashed = self.was_struck = False
+    def __init__(self, run, process, strikes=(), *, is_ambushed=True):
+        self.process = process
+        self.has_crashed = self.was_struck = self.was_interrupted = False
+        self.signal = None  # on its way to the process
         self.changes = []
         self._run, self._strikes = run, list(strikes)
-        self._ambushes = [] if run.is_working else run.ambushes
+        self._ambushes = run.ambushes if is_ambushed else []
         self._calls = Counter()
         self._open = {}
         self._lock = threading.RLock()
@@ -69,7 +71,8 @@ class Turn:
         kind = "configmaps" if kind == "csi-ghost-ledger" else kind
         if is_write or self._calls["write"]:
             self._calls[kind] += 1
-        return {kind: self._calls[kind]}
+        self._calls["call"] += 1
+        return {kind: self._calls[kind], "call": self._calls["call"]}
 
     def _strike(self, when, calls, change):
         answer = None
@@ -93,10 +96,12 @@ class Turn:
         match event:
             case ("crash",):
                 self.has_crashed = True
+            case ("interrupt", name):
+                self.signal, self.was_interrupted = signal.Signals[name], True
             case ("api_error", how):
                 return _API_ERRORS.get(how) or Reply(how)
             case ("other_replica_works",):
-                self._run.work(Work(1 - self.index, 2))
+                self._run.work(Work(self._run.rival_of(self.process), 2))
             case ("time_passes", seconds) if change:
                 # Together with the other delays, still inside the 15 minutes that we assume.
                 self._run.happen(("time_passes", min(seconds, 100)))

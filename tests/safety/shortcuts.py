@@ -11,7 +11,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from unittest.mock import patch
 
+import typer.main
 import urllib3
+import yaml
 
 _submit = ThreadPoolExecutor.submit
 
@@ -42,11 +44,12 @@ class _Client:
     def __init__(self, ca_pem):
         self._tls = ssl.create_default_context(cadata=ca_pem)
         self._idle = {}
+        self.after_call = lambda: None  # on the caller's thread
 
     def by_pool(self, pool, method, target, *, body, headers, **_):
         return self._call(pool.host, pool.port, method, target, body, headers)
 
-    def by_url(self, _manager, method, url, *, body, headers, **_):
+    def by_url(self, _manager, method, url, *, body=None, headers, **_):
         address, _, target = url.removeprefix("https://").partition("/")
         host, _, port = address.rpartition(":")
         return self._call(host, int(port), method, f"/{target}", body, headers)
@@ -56,7 +59,13 @@ class _Client:
             for stream in streams:
                 stream.close()
 
-    def _call(self, host, port, method, target, body, headers):
+    def _call(self, *request):
+        try:
+            return self._exchange(*request)
+        finally:
+            self.after_call()
+
+    def _exchange(self, host, port, method, target, body, headers):
         body = body.encode() if isinstance(body, str) else body or b""
         fields = "".join(f"{name}: {headers[name]}\r\n" for name in headers)
         head = f"{method} {target} HTTP/1.1\r\n{fields}Content-Length: {len(body)}\r\n\r\n"
@@ -115,15 +124,18 @@ def shortcuts(ca_pem):
     client, thresholds = _Client(ca_pem), gc.get_threshold()
     pools, managers = urllib3.HTTPConnectionPool, urllib3.PoolManager
     contexts = functools.cache(ssl.create_default_context)
+    documents = functools.cache(lambda *given, load=yaml.load_all: list(load(*given)))
     gc.set_threshold(50_000)
     try:
         with (
             patch.object(pools, "urlopen", lambda *a, **k: client.by_pool(*a, **k)),
             patch.object(managers, "urlopen", lambda *a, **k: client.by_url(*a, **k)),
             patch.object(ThreadPoolExecutor, "submit", _at_once),
+            patch.object(yaml, "load_all", lambda *given: iter(documents(*given))),
             patch.object(ssl, "create_default_context", contexts),
+            patch.object(typer.main, "get_command", functools.cache(typer.main.get_command)),
         ):
-            yield
+            yield client
     finally:
         gc.set_threshold(*thresholds)
         client.close()

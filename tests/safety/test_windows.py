@@ -4,13 +4,15 @@ from collections import Counter
 
 import pytest
 
-from tests.safety.chaos import Sequence, Setup, Strike, Work
+from tests.safety.chaos import Sequence, Setup, Strike, Typed, Work
 from tests.safety.evidence import Window
-from tests.safety.machine import open_rig
+from tests.safety.machine import Run, open_rig
 
 NODE = "worker-1"
 STALL, NEW_POD = ("unplugs", NODE, "timeout"), ("new_pod", NODE)
 LATE, RESTORE = ("next_put_is_late", NODE, "queued"), ("etcd_is_restored", False)
+CYCLE = ("vm_power", NODE, "cycle")
+TAKEN = ("stranger_takes", 0, "virtio1", "running", True)
 PASS, PASSES = Work(0, 1), Work(0, 3)
 
 
@@ -18,6 +20,13 @@ def case(disks, *steps, ambush=None, **setup):
     ambushes = (Strike(*ambush[:2], 1, ambush[2]),) if ambush else ()
     placed = tuple((NODE, state) for state in disks.split(", ") if state)
     return Sequence(Setup(placed, ambushes=ambushes, **setup), steps)
+
+
+def windows_of(whole):
+    with open_rig() as rig:
+        run = Run(rig, whole.setup, Counter())
+        run.play(whole.steps)
+    return run.audit.windows
 
 
 CASES = {
@@ -47,24 +56,22 @@ CASES = {
         "not-in-qemu", LATE, PASSES, ("waiting_pods_restart",), rights=("monitor", "revert")
     ),
     Window.STOPPED_UNDER_A_PLACEHOLDER: case(
-        "bare leak", PASSES, ambush=("after", "placeholder", ("vm_power", NODE, "cycle"))
+        "bare leak", PASSES, ambush=("after", "placeholder", CYCLE)
+    ),
+    Window.TAKEN_UNDER_A_WRITE: case("absent", PASS, ambush=("before", "ask again", TAKEN)),
+    Window.HOLDER_UNLISTED: case("absent", TAKEN, ("stranger_hides", "unlisted"), PASS),
+    Window.PUT_BACK_THEN_TAKEN: case(
+        "plain", PASS, Typed(("undo",)), ("volume_is_deleted", 0), CYCLE
     ),
 }
 
 
 @pytest.mark.parametrize("window", Window, ids=lambda window: window.name)
 def test_a_window_is_counted_and_nothing_else_goes_wrong(window):
-    tally = Counter()
-    with open_rig() as rig:
-        assert rig.violation(CASES[window], tally) is None
-    assert [name for name in tally if name.startswith("window")] == [f"window: {window}"]
+    assert windows_of(CASES[window]) == {window}
 
 
 @pytest.mark.parametrize("window", [Window.FREED_UNSEEN, Window.EJECT_UNSEEN], ids=lambda w: w.name)
 def test_the_monitor_closes_a_window(window):
     setup, steps = CASES[window]
-    tally = Counter()
-    with open_rig() as rig:
-        seeing = Sequence(setup._replace(rights=(*setup.rights, "monitor")), steps)
-        assert rig.violation(seeing, tally) is None
-    assert [name for name in tally if name.startswith("window")] == []
+    assert windows_of(Sequence(setup._replace(rights=(*setup.rights, "monitor")), steps)) == set()
