@@ -1,277 +1,116 @@
-"""What `mutants` takes out, besides the guards, which it finds by itself."""
+"""What `mutants` takes out, besides the guards and the hazards, which it finds by itself."""
 
-# The test files that must notice a missing guard of each action.
-TESTS = {
-    "detach": ("guards", "ledger", "slots"),
-    "reattach": ("interruptions", "reattach"),
-    "quarantine": ("quarantine",),
-    "limit": ("limit",),
+# The tests that must notice.
+TESTS = (
+    "tests/safety",
+    "tests/test_hazards.py",
+    "--ignore=tests/safety/test_safeguards.py",
+    "--ignore=tests/safety/test_upgrade.py",
+    "--ignore=tests/safety/test_windows.py",
+)
+# Each statement in these that reports a hazard is a mutant.
+RULE_PACKAGES = ("csi_ghost.hazards",)
+
+# A function, something that it calls or reads, and what that gives instead (by default, None).
+# A name in quotes is a key of a dict. With no name, the function itself gives that at once.
+EDITS = {
+    "write: the digest": ("Proxmox.update", "put", "self._api.put(f'{vm_path(vm)}/config', **params)"),
+    "write: the digest of the read that decided": ("write", "digest", "proxmox.config(vm).digest"),
+    "turn: the Lease": ("Lease.acquire", "is_held_at", "False"),
+    "turn: the Lease, asked again": ("Turn._obstacle", "is_ours", "True"),
+    "turn: the age of the read of Kubernetes": ("Turn._obstacle", "_FRESH_FOR", "9999"),
+    "turn: the age of the read of the VM": ("Turn._obstacle", "_send_by", "float('inf')"),
+    "turn: the last look before the write": ("Turn.take", "_obstacle"),
+    "turn: the second read": ("Turn._confirm", "case", "before"),
+    "turn: the consistent read": (
+        "Lookout.look_again",
+        "look_at",
+        "self.look_at({vm}, asked, ledger, whole_region=whole_region)",
+    ),
+    "turn: asking for the rights again": ("Lookout.look_again", "forget"),
+    "turn: reading the whole region": ("Turn._confirm", "reads_region", "False"),
+    "turn: the guards inside the ledger's write": ("Turn._admit", "_judge"),
+    "turn: an attempt that another process moved on": ("Turn._admit", "attempt"),
+    "turn: the record of a slot before it is hidden": ("Turn._admit", "exposure"),
+    "turn: the fence": ("Turn.take", "_raise_fences"),
+    "turn: the fence's finalizer": ("Fences.raise_one", "'finalizers'", "[]"),
+    "turn: the same PVs behind the fence": ("Turn._without_own_fences", "has_same_pvs", "True"),
+    "turn: the fence still standing": ("Turn._without_own_fences", "any", "False"),
+    "turn: the fence after unknown": ("Turn.take", "UNKNOWN", "Outcome.DRY_RUN"),
+    "turn: the fence after a failure": ("Turn.take", "may_go_on", "False"),
+    "turn: holding what is unknown": ("first_hold", "Hold"),
+    "turn: the complete survey": ("remediator.guards:unconfirmed", "is_surveyed", "True"),
+    "turn: noticing a restore": ("LedgerStore._load", "went_back", "False"),
+    "turn: the API server's clock": ("Engine.__init__", "kube.clock", "clock"),
+    "detach: the right to revert": ("detach:_subject", "to_set", "()"),
+    "detach: the longer wait with no PV": ("detach:_subject", "confirm_orphans_after", "0"),
+    "detach: stopping on a VM that we damaged": ("detach:slot_damaged", "damaged_by_us"),
+    "detach: the fence while QEMU is silent": ("_may_go_on", "qemu_holds_it", "bool(unplug.qemu_holds_it)"),
+    "detach: the fence while the guest ejects": ("_may_go_on", "may_eject", "False"),
+    "detach: the fence past its expiry while the guest ejects": ("_sweep", "may_eject", "False"),
+    "detach: the fence while the host is stalled": ("_sweep", "has_drained", "True"),
+    "detach: remembering a guest's write": ("tidy", "_remember_writes"),
+    "unplug: the revert": ("Unplug._put_back", "_PUT_BACK_TRIES", "0"),
+    "unplug: putting back only what was there": ("Unplug._why_not_plain", "", "''"),
+    "unplug: the page for a hidden slot": ("Unplug._settle", "is_exposed", "False"),
+    "unplug: the page for a slot that the driver took": ("Unplug._taker", "", "''"),
+    "reattach: clearing the metadata": ("steps:_patch", "patch", "is_clearing or tools.observer.kube.patch(ATTACHMENTS, va.name, body, subresource='status')"),
+    "reattach: the wait": ("settling", "_SETTLE_FOR", "0"),
+    "reattach: deleting the entry": ("steps:remove", "run", "Outcome.DETACHED, ''"),
+    "reattach: covering a poisoned slot": ("steps:remove", "is_poisoned", "False"),
+    "reattach: waiting out an unanswered delete": ("steps:remove", "lands_by", "0"),
+    "reattach: handing back": ("steps:_patch", "'attached'", "True"),
+    "reattach: the resourceVersion": ("steps:_patch", "resource_version"),
+    "reattach: checking the cure": ("steps:conclude", "is_cured", "True"),
+    "reattach: giving back what an attempt left": ("_left_cleared", "", "[]"),
+    "reattach: the right to revert": ("reattach:_needs", "is_unplugged", "False"),
+    "reattach: a pod on another node": ("_pod_elsewhere",),
+    "reattach: finishing after a signal": ("interruption", "_SIGNALS", "()"),
+    "reattach: beginning nothing after a signal": ("remediator:reconcile", "is_interrupted", "False"),
+    "quarantine: the revert": ("quarantine:revert", "_put"),
+    "quarantine: a cover in place of a revert": ("_of_hidden", "revert_hazards", "[]"),
+    "quarantine: the placeholder": ("placeholder:place", "write", "Written(None, vm.config)"),
+    "quarantine: the revert of boot": ("mend", "", "written"),
+    "quarantine: the page for a live boot order": ("placeholder:conclude", "FAILED", "Outcome.DONE"),
+    "quarantine: the release": ("quarantine:release", "_put"),
+    "quarantine: reverting a failed release": ("mending", "pending_delete", "False"),
+    "quarantine: settling after a crash": ("quarantine:_subjects", "under_way", "()"),
+    "quarantine: mending after it gave up": ("quarantine:_subjects", "is_given_up", "False"),
+    "limit: the patch": ("adjust", "kube.patch"),
+    "limit: the annotation": ("limit:_patch", "annotations", "{}"),
+    "limit: the resourceVersion": ("limit:_patch", "resource_version"),
+    "limit: never above the original": ("_goal", "highest", "highest and highest + 1"),
+    "limit: a count that the driver registered": ("_is_ours", "", "True"),
+    "limit: restoring": ("limit:_subjects", "is_limited", "False"),
+    "limit: restoring when switched off": ("_goal", "_is_off", "False"),
+    "limit: no fight between replicas": ("_is_lowered_again", "", "False"),
+    "limit: settling after a crash": ("limit:_subjects", "under_way", "()"),
+    "undo: waiting for the unplug": ("unplug_not_over",),
+    "undo: the same node": ("other_node",),
+    "undo: the hazards of a replug": ("_replugging", "", "()"),
+    "undo: the rights": ("undo:action", "to_set", "()"),
+    "undo: taking back a pending entry": ("_plug", "pending_add", "False"),
+    "undo: asking QEMU": ("_plug", "writes", "[slot]"),
+    "hazard: a pod that uses the claim": ("use_hazards", "pods_using", "()"),
+    "hazard: a driver that renames disks": ("driver_hazard",),
+    "hazard: a local volume on another host": ("attach_hazards", "host_hazards", "()"),
+    "hazard: another holder, before an attach": ("attach_hazards", "holders", "()"),
+    "hazard: another holder, before a start": ("if_started", "holders", "()"),
+    "hazard: another bus of this VM": ("holders", "_on_other_buses", "()"),
+    "hazard: another bus of another VM": ("_held_by", "_on_other_buses", "()"),
+    "hazard: a hidden entry that QEMU may hold": ("_may_hold", "status", "None"),
+    "hazard: a reattach asks who holds the disk": ("reattach_hazards", "attach_hazards", "()"),
+    "hazard: a replug asks who holds the disk": ("replug_hazards", "attach_hazards", "()"),
+    "hazard: a replug asks if the VM can hot-plug": ("replug_hazards", "plug_hazards", "()"),
+    "hazard: the slots above a damaged one": ("room", "takewhile", "picks"),
 }
-
-_DETACH = ("detach", "ledger")
-_REATTACH, _QUARANTINE, _LIMIT = TESTS["reattach"], TESTS["quarantine"], TESTS["limit"]
-_MACHINE = ("state_machine",)
-
-
-def _acting(module, old, new):
-    is_write = module in ("fences", "placeholder", "unplug", "write")
-    folder = "" if module == "turn" else "writes/" if is_write else "actions/"
-    return f"remediator/{folder}{module}.py", old, new
-
-
-_NO_DIGEST = ("csi_ghost/proxmox/writer.py", "**params, digest=digest)", "**params)")
-_LATER_DIGEST = _acting("write", "update(vm, digest,", "update(vm, proxmox.config(vm).digest,")
-_NO_FENCE = _acting("detach", "_raise_fences(turn, case, fences)", "pass")
-_NO_PUT_BACK = _acting("unplug", "_PUT_BACK_TRIES = 3", "_PUT_BACK_TRIES = 0")
-_NO_MENDING = _acting("placeholder", "for _ in range(4):", "for _ in ():")
-
-# A name: the test files that must notice, a word in the likeliest test, then a file, a text in it
-# and its replacement.
-STEPS = {
-    "all: the digest": (_DETACH, "reused", *_NO_DIGEST),
-    "all: the digest of the read that decided": (("interruptions",), "reused", *_LATER_DIGEST),
-    "all: the Lease": (
-        _DETACH,
-        "waits_while",
-        "remediator/state/lease.py",
-        "if lease and not is_ours",
-        "if False",
-    ),
-    "all: the Lease, asked again": (
-        _DETACH,
-        "lost_the_lease",
-        *_acting("turn", "elif not is_ours:", "elif False:"),
-    ),
-    "all: the 10 s limit": (
-        _DETACH,
-        "frozen",
-        *_acting("turn", "_FRESH_FOR = 10", "_FRESH_FOR = 999"),
-    ),
-    "all: the second read": (
-        _DETACH,
-        "guard_runs_again",
-        *_acting(
-            "turn", "        self._judge(amended)\n        return amended", "        return before"
-        ),
-    ),
-    "all: the guards inside the ledger's write": (
-        _DETACH,
-        "pause_that_lands",
-        *_acting(
-            "turn",
-            "self._judge(replace(case, ledger=records.ledger, journal=records.journal))",
-            "pass",
-        ),
-    ),
-    "all: holding what is unknown": (
-        ("guards",),
-        "failed_read",
-        "remediator/guards.py",
-        "return Hold(Reason.UNKNOWN, case.cause)",
-        "return None",
-    ),
-    "all: the complete survey": (
-        ("storm",),
-        "survey",
-        "remediator/guards.py",
-        "if not case.is_surveyed:",
-        "if False:",
-    ),
-    "all: noticing a restore": (
-        ("storm",),
-        "restore",
-        "remediator/state/store.py",
-        "if known and stored and went_back(known, stored):",
-        "if False:",
-    ),
-    "all: the API server's clock": (
-        ("time",),
-        "live_fence",
-        "remediator/engine.py",
-        "self.clock = clock = kube.clock",
-        "self.clock = clock",
-    ),
-    "detach: the fence": (_DETACH, "last_moment", *_NO_FENCE),
-    "detach: the fence's finalizer": (_DETACH, "fence", *_acting("fences", "[_FINALIZER],", "[],")),
-    "detach: the fence after unknown": (
-        _DETACH,
-        "fourteen",
-        *_acting("detach", "if outcome is not Outcome.UNKNOWN and not", "if not"),
-    ),
-    "detach: the fence while QEMU is silent": (
-        ("interruptions",),
-        "queued",
-        *_acting("detach", "return unplug.qemu_holds_it is None", "return False"),
-    ),
-    "detach: the fence while the guest ejects": (
-        ("slots",),
-        "ejecting",
-        *_acting("detach", "vm.monitor is not None and", "False and"),
-    ),
-    "detach: the fence past its expiry while the guest ejects": (
-        ("slots",),
-        "ejecting",
-        *_acting("aftermath", " and not vm.may_eject(fence.volume)", ""),
-    ),
-    "detach: the fence while the host is stalled": (
-        ("time",),
-        "stalled",
-        *_acting("aftermath", " and tools.has_drained(vm)", ""),
-    ),
-    "detach: the revert": (("slots",), "another_slot", *_NO_PUT_BACK),
-    "detach: the page for a hidden slot": (
-        ("slots",),
-        "paged",
-        *_acting("unplug", "is_exposed = not is_as_found and (", "is_exposed = False and ("),
-    ),
-    "detach: the record of a slot before it is hidden": (
-        ("interruptions",),
-        "died",
-        *_acting("unplug", "        if self._entry.pending_add:\n", "        if True:\n"),
-    ),
-    "reattach: clearing the metadata": (
-        _REATTACH,
-        "fifteen",
-        *_acting(
-            "reattach/steps",
-            "            turn.tools.observer.kube.patch(",
-            "            is_clearing or turn.tools.observer.kube.patch(",
-        ),
-    ),
-    "reattach: the wait": (
-        _REATTACH,
-        "fifteen",
-        *_acting("reattach/guards", "_SETTLE_FOR = 15", "_SETTLE_FOR = 0"),
-    ),
-    "reattach: reading again": (
-        _REATTACH,
-        "watch_lags",
-        *_acting(
-            "reattach/steps",
-            ".entries[0])\n    case = turn.confirm(case)",
-            ".entries[0])\n    turn._read_at = turn.tools.clock.uptime()",
-        ),
-    ),
-    "reattach: deleting the entry": (
-        _REATTACH,
-        "gets_its_disk",
-        *_acting("reattach/steps", "= unplug.run()", '= Outcome.DETACHED, ""'),
-    ),
-    "reattach: covering a poisoned slot": (
-        _REATTACH,
-        "poisoned",
-        *_acting("reattach/steps", "if state.is_poisoned:", "if False:"),
-    ),
-    "reattach: waiting out an unanswered delete": (
-        _REATTACH,
-        "unanswered",
-        *_acting("reattach/steps", "if is_open:", "if False:"),
-    ),
-    "reattach: handing back": (
-        _REATTACH,
-        "gets_its_disk",
-        *_acting("reattach/steps", '{"attached": is_clearing,', '{"attached": True,'),
-    ),
-    "reattach: the resourceVersion": (
-        _REATTACH,
-        "last_moment",
-        *_acting("reattach/steps", ', "resourceVersion": va.resource_version', ""),
-    ),
-    "reattach: checking the cure": (
-        _REATTACH,
-        "does_not_cure",
-        *_acting("reattach/steps", "if va and state.is_cured:", "if va:"),
-    ),
-    "reattach: giving back what an attempt left": (
-        _REATTACH,
-        "back",
-        *_acting("reattach/__init__", "if act.attachment_uid in bare]", "if False]"),
-    ),
-    "quarantine: the revert": (
-        _QUARANTINE,
-        "is_reverted",
-        *_acting("quarantine", "_send(turn, case, act, revert=case.disk.slot)", "act"),
-    ),
-    "quarantine: the placeholder": (
-        _QUARANTINE,
-        "gets_a_placeholder",
-        *_acting(
-            "placeholder",
-            "write(proxmox, vm.vm, vm.config.digest, **{str(slot): PLACEHOLDER})",
-            "Written(None, vm.config)",
-        ),
-    ),
-    "quarantine: the revert of boot": (_QUARANTINE, "boot_order_stays", *_NO_MENDING),
-    "quarantine: the page for a live boot order": (
-        _QUARANTINE,
-        "live_boot",
-        *_acting(
-            "placeholder",
-            "return turn.finish(case, act, Ending.FAILED,",
-            "return turn.finish(case, act, Ending.DONE,",
-        ),
-    ),
-    "quarantine: the release": (
-        _QUARANTINE,
-        "placeholder_goes",
-        *_acting("quarantine", "_send(turn, case, act, delete=case.disk.slot)", "act"),
-    ),
-    "quarantine: reverting a failed release": (
-        _QUARANTINE,
-        "release_that_fails",
-        *_acting("placeholder", " and entry.pending_delete:\n", " and False:\n"),
-    ),
-    "quarantine: settling after a crash": (
-        _QUARANTINE,
-        "crash",
-        *_acting("quarantine", "in scene.under_way(NAME):", "in ():"),
-    ),
-    "quarantine: mending after it gave up": (
-        _QUARANTINE,
-        "given_up",
-        *_acting("quarantine", "if is_given_up and", "if False and"),
-    ),
-    "limit: the patch": (
-        _LIMIT,
-        "wedged",
-        *_acting("limit", "kube.patch(CSI_NODES, node.name, patch)", "pass"),
-    ),
-    "limit: the annotation": (
-        _LIMIT,
-        "wedged",
-        *_acting("limit", "None if goal.original is None else str(goal.original)", "None"),
-    ),
-    "limit: the resourceVersion": (
-        _LIMIT,
-        "last_moment",
-        *_acting("limit", '"resourceVersion": stored.metadata.resource_version, ', ""),
-    ),
-    "limit: never above the original": (
-        _LIMIT,
-        "ghost",
-        *_acting(
-            "limit",
-            "if highest is not None and fits >= highest:",
-            "if highest is not None and fits >= highest and original is None:",
-        ),
-    ),
-    "limit: restoring": (
-        _LIMIT,
-        "wedged",
-        *_acting("limit", "elif is_limited and (goal", "elif False and (goal"),
-    ),
-    "limit: restoring when switched off": (
-        _LIMIT,
-        "removed_action",
-        *_acting("limit", "if _is_off(scene.policy):", "if False:"),
-    ),
-    "limit: settling after a crash": (
-        _LIMIT,
-        "crash",
-        *_acting("limit", "if acts := scene.under_way(NAME):", "if acts := ():"),
-    ),
-    "the state machine alone: the digest": (_MACHINE, "", *_NO_DIGEST),
-    "the state machine alone: the fence": (_MACHINE, "returns", *_NO_FENCE),
-    "the state machine alone: the revert": (_MACHINE, "", *_NO_PUT_BACK),
-    "the state machine alone: the revert of boot": (_MACHINE, "", *_NO_MENDING),
-}
+# The state machine must notice these with no help from the other tests.
+BY_THE_MACHINE = (
+    "write: the digest",
+    "turn: the fence",
+    "unplug: the revert",
+    "unplug: putting back only what was there",
+    "quarantine: the revert of boot",
+    "reattach: finishing after a signal",
+    "hazard: another holder, before an attach",
+)

@@ -1,9 +1,14 @@
-"""`make mutants` is not part of CI, so this keeps its edits from going stale."""
+"""`make mutants` is not part of CI, so this keeps a move or a rename from blunting it."""
 
-from tests.safety.mutants import ROOT
-from tests.safety.safeguards import STEPS
+from collections import Counter
+
+from tests.safety import mutations
+from tests.safety.safeguards import BY_THE_MACHINE
 
 
-def test_each_edit_finds_its_one_place_in_the_source():
-    places = {name: (ROOT / f).read_text().count(old) for name, (*_, f, old, _) in STEPS.items()}
-    assert places == dict.fromkeys(STEPS, 1)
+def test_every_mutant_finds_its_place_and_none_has_dropped_out():
+    """After adding or removing a safeguard, run `make mutants` and correct its number here."""
+    names = [*mutations.guards(), *mutations.rules(), *mutations.edits()]
+    assert len(set(names)) == len(names)
+    assert set(BY_THE_MACHINE) <= set(names)
+    assert Counter(name.partition(":")[0] for name in names) == {}
