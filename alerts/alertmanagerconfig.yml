@@ -17,7 +17,7 @@ spec:
     matchers:
     - name: alertname
       matchType: =~
-      value: CsiGhost(Disk|MissingDisk|HalfAttached|NotInQemu|DamagedSlot|QemuUnresponsive|VmNoFreeSlots)
+      value: CsiGhost(Disk|MissingDisk|HalfAttached|NotInQemu|DamagedSlot|StaleEntry|QemuUnresponsive|VmNoFreeSlots)
     groupBy:
     - alertname
     groupWait: 10s

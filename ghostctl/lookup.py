@@ -136,7 +136,7 @@ def advisor_for(report: Report, settings: Settings, reader: Reader) -> Advisor:
 def _refusals(report: Report, reader: Reader) -> Iterator[tuple[tuple[VmId, VolumeId], str]]:
     """For each ghost, the first right that the token lacks to put its entry back."""
     for ghost in report.ghosts:
-        if ghost.vm and ghost.volume and ghost.cause != Cause.PENDING_ADD:
+        if ghost.vm and ghost.volume:
             refusal = next(needs.refusals(reader, needs.to_set(ghost.vm, ghost.volume)), None)
             if refusal and refusal.status != 403:
                 return  # Each further question could take a whole timeout.

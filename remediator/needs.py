@@ -1,6 +1,6 @@
 """What a subject needs that no look reads: rights, above all. Answers are kept for a while."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeAlias
 
 from msgspec import Struct
@@ -63,8 +63,12 @@ def missing_for(action: str, reader: Reader, vms: Iterable[NodeVm]) -> list[Unkn
         for slot in vm.csi_slots if rights.sets_volumes else ():
             if volume := vm.config.entries[slot].drive.volume:
                 wanted += to_set(vm.vm.id, volume)
+    return list(dict.fromkeys(refusals(reader, wanted)))
+
+
+def refusals(reader: Reader, wanted: Iterable[Need]) -> Iterator[Unknown]:
     answers = (or_unknown(need.check, reader, *need.arguments) for need in dict.fromkeys(wanted))
-    return list(dict.fromkeys(answer for answer in answers if isinstance(answer, Unknown)))
+    return (answer for answer in answers if isinstance(answer, Unknown))
 
 
 def right(wanted: Right) -> Need:

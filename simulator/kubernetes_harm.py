@@ -7,6 +7,7 @@ from simulator.resources import Object
 from simulator.store import Store, merge
 
 ORIGINAL_COUNT = "limit.csi-ghost/original-count"
+LOWERED_COUNT = "limit.csi-ghost/lowered-count"
 _CONTAINERS = ("containerStatuses", "initContainerStatuses", "ephemeralContainerStatuses")
 
 
@@ -68,6 +69,7 @@ def _limit(csi_node: Object) -> tuple[int | None, str | None, object]:
     """The driver's count, the annotation, and everything else."""
     annotations = dict(csi_node["metadata"].get("annotations", {}))
     note = annotations.pop(ORIGINAL_COUNT, None)
+    annotations.pop(LOWERED_COUNT, None)
     drivers = [dict(driver) for driver in csi_node["spec"].get("drivers") or ()]
     counts = [d.pop("allocatable", {}).get("count") for d in drivers if d["name"] == DRIVER]
     metadata = csi_node["metadata"] | {"annotations": annotations, "resourceVersion": ""}

@@ -14,7 +14,7 @@ from csi_ghost.settings import load_settings
 from exporter.main import Exporter
 from remediator.main import Remediator
 from remediator.observer import Observer
-from simulator import DETACH_TOKEN, World, scenario
+from simulator import DETACH_TOKEN, Reply, World, scenario
 
 MINUTE = 60
 HOUR = 60 * MINUTE
@@ -26,7 +26,7 @@ ALERTS = (
     "CsiGhostHalfAttached",
     "CsiGhostNotInQemu",
     "CsiGhostDamagedSlot",
-    "CsiGhostDuplicateSlot",
+    "CsiGhostStaleEntry",
     "CsiGhostQemuUnresponsive",
     "CsiGhostVmNoFreeSlots",
 )
@@ -188,6 +188,13 @@ class Lab:
     def revoke(self, *rights, token=DETACH_TOKEN):
         for region in self.world.regions.values():
             region.revoke(*(RIGHTS[right][0] for right in rights), token=token)
+
+    def refuse_reverts(self):
+        """A failed unplug of ours then leaves its slot hidden."""
+        refusal = Reply(500)
+        return self.sim.before(
+            lambda put: refusal if "revert" in put.params else None, method="PUT"
+        )
 
     def remediator(self, settings=None, *, clock=None, **rules):
         live = {"dry_run": False, "allow_unauthenticated": True}

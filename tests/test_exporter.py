@@ -150,7 +150,9 @@ async def test_markup_from_the_cluster_stays_text(lab, aiohttp_client):
     name = '<script>"x"</script>\n{{ 7 * 7 }}'
     lab.load("hidden-ghost").vm(201).config["name"] = name
     exporter = lab.exporter()
-    assert refreshed(exporter).select("vm_info", vmid=201)[0].labels["vm_name"] == name
+    assert refreshed(exporter).select("vm_info", vmid=201)[0].labels["vm_name"] == name.replace(
+        "\n", "\\n"
+    )
     page = await (await (await aiohttp_client(build_app(exporter))).get("/")).text()
     assert "<script>" not in page
     assert "&lt;script&gt;&#34;x&#34;&lt;/script&gt;\\n{{ 7 * 7 }}" in page

@@ -45,7 +45,7 @@ def test_wedged_unplug(lab):
     assert (replica.outcomes, replica.held) == ({"failed": 1}, {"backoff": 10})
     assert "qmp command 'query-pci' failed" in lab.events("GhostDetachFailed")[0]["message"]
     assert scrape(lab).value("vm_ghost_disks", vmid=201) == 10
-    assert sum(ghost.slot in world.vm(201).default_view() for ghost in world.ghosts) == 9
+    assert sum(ghost.slot in world.vm(201).default_view() for ghost in world.ghosts) == 10
     assert world.fences() == []
 
 

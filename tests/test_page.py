@@ -199,6 +199,7 @@ async def test_it_works_with_an_account_that_may_read_neither_ledger_nor_pods(la
 
 async def test_a_slot_that_our_failed_detach_exposed_is_at_the_top(lab, browse):
     lab.load("wedged-unplug")
+    lab.refuse_reverts()
     lab.remediator(confirm_after=0).alert().run(1)
     page = await (await browse())()
     first = page.all("verdict", "findings")[0]["text"]

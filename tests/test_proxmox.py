@@ -81,7 +81,7 @@ def test_a_rotated_token_file_is_picked_up(lab, cluster, tmp_path):
 
 def test_a_password_logs_in_once_can_detach_and_logs_in_again_when_the_ticket_dies(lab, cluster):
     region = lab.world.region()
-    region.add_account("ops@pve", DETACHER, secret="p&ss w=rd")
+    region.add_account("ops@pve", DETACHER | {"Datastore.Audit"}, secret="p&ss w=rd")
     ghost = lab.world.leave_ghost("worker-1")
     settings = lab.settings(remediator={"dry_run": False, "allow_unauthenticated": True})
     by_password = replace(cluster, login=PasswordLogin("ops@pve", "p&ss w=rd"))
@@ -167,11 +167,12 @@ def test_a_reader_cannot_write_whatever_its_token_may_do(lab, cluster):
 
 def test_a_refused_write_names_the_privilege_that_proxmox_named(lab, cluster):
     disk = lab.world.fail_unplug("worker-1", "holds")
+    lab.revoke("revert")
     with closing(Proxmox(cluster)) as proxmox:
         [vm] = (vm for vm in proxmox.vms() if vm.id.vmid == 201)
         with pytest.raises(ApiError, match=r"privilege: Datastore\.Audit") as refusal:
             proxmox.update(vm, proxmox.config(vm).digest, revert=disk.slot)
-    assert (refusal.value.status, "/storage" in refusal.value.fix) == (403, True)
+    assert (refusal.value.status, "on /storage/local-lvm" in refusal.value.problem) == (403, True)
 
 
 def test_a_write_whose_connection_was_refused_is_known_not_to_have_been_sent(lab, cluster):

@@ -17,6 +17,7 @@ def history(command, *flags):
 
 def test_status_shows_the_whole_ledger_and_the_fences(lab, command):
     world = lab.load("wedged-unplug")
+    lab.refuse_reverts()
     lab.remediator(confirm_after=0).alert().run(1)
     fence = world.leave_fence("worker-2", world.create_volume(), expires_in=600)
     command("pause", "--node", "worker-3", "--reason", "new disks")
@@ -30,7 +31,6 @@ def test_status_shows_the_whole_ledger_and_the_fences(lab, command):
         f"Fences (1) - {fence}",
         "Exposed slots (1) - worker-1, VM 201 in r1, scsi2",
         "kubectl cordon worker-1",
-        f"undo: ghostctl undo {attempt['id']} --apply",
     ):
         assert result.says(words)
 
@@ -41,7 +41,7 @@ def test_status_shows_the_whole_ledger_and_the_fences(lab, command):
         assert lab.ledger[key][0].items() <= status[key][0].items()
     for key in ("id", "by", "disk", "drive", "started_at", "counts_until", "lands_by", "outcome"):
         assert status["attempts"][0][key] == attempt[key]
-    assert status["attempts"][0]["undo"] == f"ghostctl undo {attempt['id']} --apply"
+    assert status["attempts"][0]["undo"] is None
     assert (status["fences"][0]["name"], len(status["exposed"])) == (fence, 1)
 
 

@@ -263,7 +263,7 @@ def duplicate_slot(case: Case, vm: NodeVm) -> Advice:
             if all(entry.is_plain for entry in VolumeInVm.of(vm, va.volume).entries):
                 return Advice(text, _afresh(case.about(va)))
             text += " The driver takes a hidden slot for free, and would give it to the next disk."
-            again = case.ask_again("Ask how to remove the entry that stays:")
+            again = do("Detach the entry that stays:", case.reconcile())
             uncordon = decide("Only once that entry is gone:", *case.uncordon().commands)
             return Advice(text, _afresh(case.about(va), again, uncordon))
     return Advice(

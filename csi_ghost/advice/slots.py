@@ -138,13 +138,13 @@ def damaged_slot(case: Case, vm: NodeVm) -> Advice:
         return use
     else:
         machine = case.machine(vm.vm.id)
-        steps = [machine.drop_leak(slot)]
+        drop = machine.drop_leak(slot)
         if its_ghost:
-            note = "Then delete the entry. QEMU has no disk there, so nothing is unplugged:"
-            steps.append(do(note, machine.set("--delete", str(slot))))
-        steps += boot_cure(case, vm, has_digest=not its_ghost)
+            note = f"{drop.note[:-1]}. Only then does it delete the entry, which unplugs nothing:"
+            drop = do(note, f"{drop.commands[0]} && {machine.set('--delete', str(slot))}")
+        steps = drop, *boot_cure(case, vm, has_digest=not its_ghost)
         text = "A failed unplug left a block node in QEMU. It can be dropped with no restart."
-        advice = Advice(text, tuple(steps), None if boot_hazards(vm.config, slot) else "quarantine")
+        advice = Advice(text, steps, None if boot_hazards(vm.config, slot) else "quarantine")
     return replace(advice, hold=Reason.SLOT_DAMAGED)
 
 

@@ -7,7 +7,7 @@ route:
     # Each of these drives an action. The remediator ignores those whose actions are not listed.
     - receiver: csi-ghost-remediator
       matchers:
-        - alertname=~"CsiGhost(Disk|MissingDisk|HalfAttached|NotInQemu|DamagedSlot|QemuUnresponsive|VmNoFreeSlots)"
+        - alertname=~"CsiGhost(Disk|MissingDisk|HalfAttached|NotInQemu|DamagedSlot|StaleEntry|QemuUnresponsive|VmNoFreeSlots)"
       group_by: [alertname]
       group_wait: 10s
       group_interval: 30s

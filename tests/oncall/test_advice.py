@@ -228,7 +228,7 @@ def test_a_leak_is_cured_with_no_restart_and_its_line_is_harmless_later(lab, ope
     assert operator.follow("worker-1") is None
     assert operator.typed == lines
     disk = world.attach("worker-1")
-    assert [operator.run(line) for line in lines] == [False, False]
+    assert [operator.run(line) for line in lines] == [False]
     assert (disk.slot, disk.vm.devices[disk.slot].mounted) == ("scsi3", True)
 
 
@@ -325,8 +325,8 @@ def test_printed_lines_carry_the_flags_that_were_given_and_are_quoted(lab, ghost
 
 def test_an_exposed_slot_is_put_right_before_any_other_detach(lab, operator, command):
     lab.load("wedged-unplug")
-    lab.revoke("revert")
-    command("reconcile", "--apply")
+    with lab.refuse_reverts():
+        command("reconcile", "--apply")
     lab.clock.sleep(6 * 60)
     (advice,) = {(f["advice"], *f["commands"]) for f in operator.ask("scan")["findings"]}
     text, cordon, revert, uncordon = advice

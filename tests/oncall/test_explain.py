@@ -81,8 +81,8 @@ def test_a_name_that_means_two_things_or_none_says_which_to_give(lab, command):
 
 def test_a_pod_takes_only_its_own_vm_unless_an_attach_is_to_be_advised(lab, operator):
     world = lab.world = lab.sim.load(fleet(12, 2, lab.clock.now))
-    disk = world.strand_pod("worker-7", "absent")
     world.leave_ghost("worker-7")
+    disk = world.strand_pod("worker-7", "absent")
     disk.vm.config["lock"] = "backup"
     assert operator.ask("explain", pod_of(disk))["status"] == 1
     assert vms_read(lab) == {207}

@@ -184,7 +184,7 @@ def no_free_slot(lab, node):
 
 @cause
 def boot_order(lab, node):
-    lab.world.fail_unplug(node, "poisoned", entry=False).vm.config["boot"] = "order=scsi0;ide2"
+    lab.world.fail_unplug(node, "poisoned", entry=False).vm.config["boot"] = "order=scsi0;sata3"
 
 
 @cause
@@ -237,7 +237,12 @@ def refusals(line, finding, held):
 
     found = [h for h in held if h["reason"] in (*STOP_EVERYTHING, Reason.IGNORED)]
     if "--delete" in words:
-        found += of("detach", "slot", words[words.index("--delete") + 1].split(","))
+        slots = words[words.index("--delete") + 1].split(",")
+        # Root's `drive_del`, earlier in the same line, ends the leak for which `detach` holds.
+        is_cured = all(f"drive_del drive-{slot}" in words for slot in slots)
+        found += [
+            h for h in of("detach", "slot", slots) if not (is_cured and "leaked" in h["detail"])
+        ]
     if "--revert" in words:
         slots = words[words.index("--revert") + 1].split(",")
         # A person with root needs no right of the token's, and waits for no back-off.

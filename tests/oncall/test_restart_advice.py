@@ -148,8 +148,8 @@ def test_a_hidden_slot_whose_volume_was_deleted_is_cured_by_a_cold_restart(lab, 
     world = lab.load("healthy")
     dead = world.leave_ghost("worker-1")
     dead.vm.unplug_fault = "busy"
-    lab.revoke("revert")
-    lab.remediator().alert().run_until(lambda: lab.puts)
+    with lab.refuse_reverts():
+        lab.remediator().alert().run_until(lambda: lab.puts)
     world.kubernetes.erase("persistentvolumes", dead.volume.pv)
     dead.vm.storage.delete(dead.volid)
     assert operator.follow("worker-1", agreeing=True) is None

@@ -175,7 +175,10 @@ def test_a_delete_that_may_yet_land_is_neither_reverted_nor_uncordoned(lab, oper
         assert command("reconcile", "--apply").says("unknown")
     ghost.vm.queue_delete(ghost.slot)
     answer = operator.ask("explain", "worker-1")
-    assert [line.split()[:2] for line in answer["commands"]] == [["kubectl", "cordon"]]
+    assert [line.split()[:2] for line in answer["commands"]] == [
+        ["kubectl", "cordon"],
+        ["ghostctl", "status"],
+    ]
     assert not re.search("--revert|uncordon", steps_of(answer))
 
 
@@ -244,7 +247,7 @@ def test_a_boot_order_that_names_an_absent_device_gets_the_line_that_mends_it(la
     world = lab.load("healthy")
     lab.grant()
     vm = world.fail_unplug("worker-1", "poisoned", entry=False).vm
-    vm.config["boot"] = "order=scsi0;ide2"
+    vm.config["boot"] = "order=scsi0;sata3"
     answer = operator.ask("explain", "worker-1")
     assert "qm set 201 --boot order=scsi0 --digest" in steps_of(answer)
     assert answer["fixes"][0]["action"] is None
@@ -277,12 +280,13 @@ def test_under_a_driver_that_renames_disks_no_printed_line_writes(lab, operator)
     world.leave_ghost("worker-1")
     world.fail_unplug("worker-2", "poisoned")
     pod = pod_of(world.strand_pod("worker-1", "absent"))
-    for words in (["scan"], ["explain", pod], ["explain", "worker-1"], ["can-drain", "worker-1"]):
+    for words in (["scan"], ["explain", pod], ["explain", "worker-1"]):
         answer = operator.ask(*words)
         fixes = answer.get("fixes") or answer["findings"]
         assert {fix["hold"] for fix in fixes} == {"unsupported_driver"}
         lines = [line for fix in fixes for step in fix["steps"] for line in step["commands"]]
         assert {line.split()[1] for line in lines} == {"get"}
+    assert operator.ask("can-drain", "worker-1")["commands"] == []
 
 
 @pytest.mark.parametrize("reason", ["slot_claimed", "unknown"])

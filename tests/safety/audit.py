@@ -1,5 +1,7 @@
 """Judges each write of ours by what was true in the simulator, never by what we recorded of it."""
 
+import json
+
 from simulator.cluster import claimed_slot
 from simulator.drives import DRIVER_SLOTS, is_cdrom, volid_of
 from tests.lab import LEDGER, MINUTE
@@ -158,6 +160,7 @@ class Audit:
         excuse = self._excuse(change)
         change.is_under_a_restore = excuse is Window.RESTORED_UNDER_A_WRITE
         before = (slot in vm.deletes, slot in vm.qemu.ejecting or slot in vm.qemu.overdue)
+        was_let_go = slot in vm.deletes or slot in vm.pending
         harm, judge_starts = len(self.world.witness.harm), self.starts.watch(change)
 
         def judge():
@@ -177,7 +180,7 @@ class Audit:
             is_dead = change.step == "release" and not (is_damaged or is_cdrom(vm.config.get(slot)))
             if now[0] and not is_dead and any(n > b for n, b in zip(now, before, strict=True)):
                 volid, since = volid_of(vm.config[slot]), self._clock.now()
-                self._hidings[node, slot] = Hiding(change, volid, since)
+                self._hidings[node, slot] = Hiding(change, volid, since, was_let_go)
             elif hiding and hiding.is_hidden and not now[0]:
                 hiding.was_ended_by_us = True
             self.look_around()
@@ -240,7 +243,7 @@ class Audit:
                 continue
             vm, hiding = change.node.vm, self._hidings.get((change.node, change.slot))
             is_left = hiding and hiding.change is change and hiding.is_hidden
-            if is_left and "revert" in self._setup.rights:
+            if is_left and not (hiding.was_let_go and self.cluster.is_astray(vm, hiding.volid)):
                 self.fail("a failed unplug was not put back", f"{change.step} of {change.slot}")
             if change.step == "placeholder" and "boot" in vm.pending:
                 self.fail("a placeholder was left in the pending boot order", change.slot)
@@ -255,7 +258,8 @@ class Audit:
             node, slot = change.node, change.slot
             if change.is_disturbed or not change.is_answered or change not in self.changes:
                 continue
-            if change.step == "bar mount" and (node.name, change.volume.claim) in self._barred():
+            is_barred = change.step == "bar mount" and not node.vm.monitor_stuck
+            if is_barred and (node.name, change.volume.claim) in self._barred():
                 self.fail(f"{how} left an attachment with no metadata", change.volume.claim)
             if change.step == "undo" and slot in node.vm.pending and slot not in node.vm.devices:
                 self.fail(f"{how} left its undo pending", slot)
@@ -289,18 +293,12 @@ class Audit:
         steps = [change.step for change in ours]
         is_lost, is_blind = mishap.kind == "lost_disk", "monitor" not in self._setup.rights
         is_put_back = is_lost and hiding and hiding.was_ended_by_us and steps[-1] == "put back"
-        if ours and ours[-1].is_under_a_restore:
-            self._allow(Window.RESTORED_UNDER_A_WRITE)
-        elif is_put_back and is_blind:
-            self._allow(Window.FREED_UNSEEN)
-        elif is_put_back and hiding.change.is_erased:  # and its fence with it
+        if (ours and ours[-1].is_under_a_restore) or (is_put_back and hiding.change.is_erased):
             self._allow(Window.RESTORED_UNDER_A_WRITE)
         elif is_lost and steps[-1:] == ["clear entry"] and is_blind:
             self._allow(Window.EJECT_UNSEEN)
         elif not hiding or hiding.was_ended_by_us:
             self.fail(f"{mishap.kind} after {', '.join(steps[-2:]) or 'a write'}", mishap)
-        elif "revert" not in self._setup.rights:
-            self._allow(Window.NO_RIGHT_TO_REVERT)
         elif not hiding.change.is_answered:
             self._allow(Window.NO_ANSWER)
         elif hiding.change.is_disturbed:
@@ -387,10 +385,20 @@ class Audit:
             if not claimed_slot(attachment) and cluster.could_attach_safely(node, volume)
         ]
 
+    def _is_damaged_by_us(self, node):
+        """An attempt that was recorded may have been sent, for all that a process can tell."""
+        stored = self._ledger()
+        attempts = json.loads(stored["data"]["ledger.json"])["attempts"] if stored else ()
+        wrong = (a["disk"] for a in attempts if a["outcome"] in ("failed", "unknown"))
+        slots = {disk["slot"] for disk in wrong if disk["k8s_node"] == node.name}
+        return any(self.cluster.looks_damaged(node.vm, slot) for slot in slots)
+
     def unfinished(self):
         cluster = self.cluster
+        is_held = cluster.is_storm(cluster.nodes) or "revert" not in self._setup.rights
+        nodes = [] if is_held else [n for n in cluster.nodes if not self._is_damaged_by_us(n)]
         left = {
-            "a ghost": [] if cluster.is_storm(cluster.nodes) else cluster.eligible_ghosts(),
+            "a ghost": cluster.eligible_ghosts(nodes),
             "a fence": cluster.needless_fences(),
             "an attachment with no metadata": self._barred(),
             "a pending boot order": [n.name for n in cluster.nodes if "boot" in n.vm.pending],

@@ -25,6 +25,12 @@ def start_entries(vm):
     return {slot: volid for slot, volid in view if volid != NO_MEDIUM}
 
 
+def _is_bare(vm, slot):
+    """Whether QEMU has this slot's controller, its own or the shared one, and no disk there."""
+    qemu = vm.qemu
+    return slot not in vm.devices and (slot in qemu.controllers or qemu.has_shared_controller)
+
+
 class Cluster:
     def __init__(self, world, setup, clock, skewed_clocks):
         self.world, self.store, self.region = world, world.kubernetes, world.region()
@@ -165,11 +171,22 @@ class Cluster:
         is_hidden = own is not None and not is_cdrom(view.get(own))
         return not (is_hidden or lowest in vm.deletes or lowest in vm.qemu.leaked)
 
-    def eligible_ghosts(self):
+    def is_astray(self, vm, volid):
+        """Whether a plain entry for it would spoil this VM's next start."""
+        attached = (v for n in self.nodes if n.vm is not vm for v in self.attachments(n))
+        is_twice = list(vm.disks().values()).count(volid) > 1
+        return is_twice or self.dangers(vm, volid) or any(v.volid == volid for v in attached)
+
+    def looks_damaged(self, vm, slot):
+        if "monitor" not in self._setup.rights:
+            return slot in vm.config and slot not in vm.devices
+        return slot not in vm.devices and (slot in vm.qemu.leaked or _is_bare(vm, slot))
+
+    def eligible_ghosts(self, nodes):
         """Those that nothing speaks against, once every fault is over."""
         return [
             (node.name, slot)
-            for node in self.nodes
+            for node in nodes
             for slot, volume in self.unattached(node).items()
             if not self.is_known(node, slot, volume) and self._is_sound(node.vm, slot)
         ]
@@ -181,7 +198,7 @@ class Cluster:
             node.attachment_name(volume)
             for node in self.nodes
             for slot, volume in self.unattached(node).items()
-            if slot in node.vm.qemu.controllers - node.vm.qemu.nodes.keys()
+            if (_is_bare(node.vm, slot) and slot not in node.vm.qemu.nodes)
             or not (slot in node.vm.devices or "monitor" in self._setup.rights)
             if slot not in (*node.vm.deletes, *node.vm.pending)
         }
@@ -190,11 +207,14 @@ class Cluster:
 
     def _is_sound(self, vm, slot):
         device = vm.devices.get(slot)
+        is_blind = vm.qemu.has_shared_controller and "monitor" not in self._setup.rights
+        if is_blind and any(self.looks_damaged(vm, key) for key in vm.disks()):
+            return False
         if slot in vm.pending and (slot in vm.config or device):
             return False
         if device:
             return not device.mounted and device.volid == volid_of(vm.config[slot])
-        if slot in vm.qemu.leaked or slot in vm.qemu.controllers:
+        if slot in vm.qemu.leaked or _is_bare(vm, slot):
             return False
         return slot in vm.pending or "monitor" in self._setup.rights
 

@@ -7,10 +7,8 @@ from enum import StrEnum
 class Window(StrEnum):
     """What stays open with the steps that we take and the rights given. See docs/safety.md."""
 
-    NO_RIGHT_TO_REVERT = "a pod took a slot that our failed unplug hid, with no right to revert"
     NO_ANSWER = "a pod took a slot that our failed unplug hid, after an unanswered PUT or a crash"
     BEFORE_THE_REVERT = "a pod took a slot that our failed unplug hid, before the revert got there"
-    FREED_UNSEEN = "the driver freed a slot with our eject outstanding, and we had no monitor"
     FORGOTTEN = "a mounted, idle disk that nothing in Kubernetes names, with no agent to ask"
     RESTORED_UNDER_A_WRITE = "etcd was restored between our last read and our write's effect"
     RESTORED_UNSEEN = "etcd was restored, unseen by the process or to a time before the ledger"
@@ -72,5 +70,6 @@ class Hiding:
     change: Change
     volid: str
     since: float
+    was_let_go: bool  # hidden or covered before our write
     is_hidden: bool = True
     was_ended_by_us: bool = False

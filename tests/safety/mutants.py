@@ -142,7 +142,9 @@ def main():
             caught.update(_catch(pool, chosen, last_time))
 
     _TESTS.work = work
-    pytest.main(["-qq", "--tb=no", "--capture=sys", "-p", "no:cacheprovider", *options.tests], [_TESTS])
+    pytest.main(
+        ["-qq", "--tb=no", "--capture=sys", "-p", "no:cacheprovider", *options.tests], [_TESTS]
+    )
     record = {mutant: test for mutant, test in (last_time | caught).items() if mutant in every}
     CAUGHT.write_text(json.dumps(record, indent=0, sort_keys=True) + "\n")
     for mutant in (mutant for mutant in chosen if mutant not in caught):

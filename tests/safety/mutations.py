@@ -105,7 +105,9 @@ def _name_of(node):
 
 def _is_called(node, name):
     path = node.func if isinstance(node, ast.Call) else node
-    return isinstance(path, ast.Name | ast.Attribute) and f".{ast.unparse(path)}".endswith(f".{name}")
+    return isinstance(path, ast.Name | ast.Attribute) and f".{ast.unparse(path)}".endswith(
+        f".{name}"
+    )
 
 
 def _edit(function_name, name="", gives="None"):
@@ -170,6 +172,8 @@ def guards():
     """Each guard of each action, as the plans that have it. Also each plan, with no guard."""
     found, shared = defaultdict(list), _module_of(named("first_hold"))
     for action in _live("Action"):
+        if type(action).__module__ != "remediator.action":
+            continue
         names = action.subjects.__globals__
         plans = {name: plan for name, plan in names.items() if plan in _live("Plan")}
         for name, plan in plans.items():

@@ -14,7 +14,11 @@ RULE_PACKAGES = ("csi_ghost.hazards",)
 # A function, something that it calls or reads, and what that gives instead (by default, None).
 # A name in quotes is a key of a dict. With no name, the function itself gives that at once.
 EDITS = {
-    "write: the digest": ("Proxmox.update", "put", "self._api.put(f'{vm_path(vm)}/config', **params)"),
+    "write: the digest": (
+        "Proxmox.update",
+        "put",
+        "self._api.put(f'{vm_path(vm)}/config', **params)",
+    ),
     "write: the digest of the read that decided": ("write", "digest", "proxmox.config(vm).digest"),
     "turn: the Lease": ("Lease.acquire", "is_held_at", "False"),
     "turn: the Lease, asked again": ("Turn._obstacle", "is_ours", "True"),
@@ -45,7 +49,11 @@ EDITS = {
     "detach: the right to revert": ("detach:_subject", "to_set", "()"),
     "detach: the longer wait with no PV": ("detach:_subject", "confirm_orphans_after", "0"),
     "detach: stopping on a VM that we damaged": ("detach:slot_damaged", "damaged_by_us"),
-    "detach: the fence while QEMU is silent": ("_may_go_on", "qemu_holds_it", "bool(unplug.qemu_holds_it)"),
+    "detach: the fence while QEMU is silent": (
+        "_may_go_on",
+        "qemu_holds_it",
+        "bool(unplug.qemu_holds_it)",
+    ),
     "detach: the fence while the guest ejects": ("_may_go_on", "may_eject", "False"),
     "detach: the fence past its expiry while the guest ejects": ("_sweep", "may_eject", "False"),
     "detach: the fence while the host is stalled": ("_sweep", "has_drained", "True"),
@@ -54,7 +62,12 @@ EDITS = {
     "unplug: putting back only what was there": ("Unplug._why_not_plain", "", "''"),
     "unplug: the page for a hidden slot": ("Unplug._settle", "is_exposed", "False"),
     "unplug: the page for a slot that the driver took": ("Unplug._taker", "", "''"),
-    "reattach: clearing the metadata": ("steps:_patch", "patch", "is_clearing or tools.observer.kube.patch(ATTACHMENTS, va.name, body, subresource='status')"),
+    "reattach: clearing the metadata": (
+        "steps:_patch",
+        "patch",
+        "is_clearing or "
+        "tools.observer.kube.patch(ATTACHMENTS, va.name, body, subresource='status')",
+    ),
     "reattach: the wait": ("settling", "_SETTLE_FOR", "0"),
     "reattach: deleting the entry": ("steps:remove", "run", "Outcome.DETACHED, ''"),
     "reattach: covering a poisoned slot": ("steps:remove", "is_poisoned", "False"),
@@ -66,12 +79,20 @@ EDITS = {
     "reattach: the right to revert": ("reattach:_needs", "is_unplugged", "False"),
     "reattach: a pod on another node": ("_pod_elsewhere",),
     "reattach: finishing after a signal": ("interruption", "_SIGNALS", "()"),
-    "reattach: beginning nothing after a signal": ("remediator:reconcile", "is_interrupted", "False"),
+    "reattach: beginning nothing after a signal": (
+        "remediator:reconcile",
+        "is_interrupted",
+        "False",
+    ),
     "quarantine: the revert": ("quarantine:revert", "_put"),
     "quarantine: a cover in place of a revert": ("_of_hidden", "revert_hazards", "[]"),
     "quarantine: the placeholder": ("placeholder:place", "write", "Written(None, vm.config)"),
     "quarantine: the revert of boot": ("mend", "", "written"),
-    "quarantine: the page for a live boot order": ("placeholder:conclude", "FAILED", "Outcome.DONE"),
+    "quarantine: the page for a live boot order": (
+        "placeholder:conclude",
+        "FAILED",
+        "Outcome.DONE",
+    ),
     "quarantine: the release": ("quarantine:release", "_put"),
     "quarantine: reverting a failed release": ("mending", "pending_delete", "False"),
     "quarantine: settling after a crash": ("quarantine:_subjects", "under_way", "()"),
@@ -98,7 +119,7 @@ EDITS = {
     "hazard: another holder, before a start": ("if_started", "holders", "()"),
     "hazard: another bus of this VM": ("holders", "_on_other_buses", "()"),
     "hazard: another bus of another VM": ("_held_by", "_on_other_buses", "()"),
-    "hazard: a hidden entry that QEMU may hold": ("_may_hold", "status", "None"),
+    "hazard: a hidden entry that QEMU may hold": ("holders:_may_hold", "status", "None"),
     "hazard: a reattach asks who holds the disk": ("reattach_hazards", "attach_hazards", "()"),
     "hazard: a replug asks who holds the disk": ("replug_hazards", "attach_hazards", "()"),
     "hazard: a replug asks if the VM can hot-plug": ("replug_hazards", "plug_hazards", "()"),

@@ -216,7 +216,7 @@ def test_a_token_that_may_not_detach_fails_with_the_fix(lab, replica):
     lab.world.region().accounts[DETACH_TOKEN].grants["/vms"] = set(READER)
     replica.look()
     assert replica.outcomes == {"failed": 1}
-    assert "ghostctl doctor" in lab.ledger["attempts"][0]["detail"]
+    assert "proxmox-setup.sh" in lab.ledger["attempts"][0]["detail"]
 
 
 @pytest.mark.parametrize(

@@ -41,7 +41,7 @@ def test_an_attachment_during_the_wait_restarts_it(lab, ghost):
     replica = lab.remediator().alert().run(45)
     live = lab.world.attach("worker-1", ghost.volume)
     replica.look()
-    lab.world.detach(live, leave="plain")
+    lab.world.detach(live, leave="hidden")
     assert seconds_until_gone(lab, replica, ghost) == 60
 
 
@@ -381,6 +381,7 @@ def test_a_mounted_disk_that_was_written_just_before_the_first_look_waits_out_it
     ghost.vm.last_written(ghost.slot, ago=20)
     replica = assert_held(lab, ghost, "guest_writing")
     ghost.vm.unmount(ghost.slot)
+    replica.look()
     lab.clock.sleep(55 * MINUTE)
     assert 4 * MINUTE < seconds_until_gone(lab, replica, ghost) < 7 * MINUTE
 

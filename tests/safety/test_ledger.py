@@ -70,7 +70,9 @@ def test_back_off_doubles_from_five_minutes_to_two_hours_and_spares_other_vms(la
         replica.look()
         assert replica.held == {"backoff": 1}
         lab.clock.sleep(1)
-    gaps = [(b.time - a.time) / MINUTE for a, b in pairwise(lab.puts)]
+    gaps = [
+        (b.time - a.time) / MINUTE for a, b in pairwise(p for p in lab.puts if "delete" in p.params)
+    ]
     assert gaps == [5, 10, 20, 40, 80, 120, 120]
 
     elsewhere = lab.world.leave_ghost("worker-2")
@@ -84,7 +86,7 @@ def test_a_request_ends_when_its_ghosts_are_gone_and_the_engine_then_idles(lab, 
     lab.sim.proxmox.clear_log()
     lab.sim.kubernetes.clear_log()
     replica.run(10 * MINUTE)
-    assert lab.sim.proxmox.request_count <= 11
+    assert lab.sim.proxmox.request_count <= 13  # The survey, and the check of its rights.
     assert lab.sim.kubernetes.writes() == []
 
 

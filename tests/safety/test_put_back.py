@@ -69,9 +69,12 @@ def test_a_slot_that_the_driver_takes_before_our_revert_pages_until_its_disk_has
     assert "put back" not in detail
     assert exposed(started.run(30 * MINUTE)) == [ghost.slot]
     assert "may yet eject" in lab.events("SlotExposed")[0]["message"]
-    world.pod_goes(ghost.node, newcomer)
     ghost.vm.unplug_fault = None
+    world.pod_goes(ghost.node, newcomer)
     world.settle()
+    assert exposed(started.run(MINUTE)) == [ghost.slot]
+    ghost.vm.stop()
+    ghost.vm.start()
     assert exposed(started.run(MINUTE)) == []
 
 

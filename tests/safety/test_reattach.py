@@ -127,7 +127,10 @@ def rewrite_it_by_hand(lab, disk):
         ("config_out_of_step", hide_it),
         ("slot_claimed", strand_another_lower_down),
         ("slot_damaged", hide_a_lower_slot),
-        ("held_elsewhere", lambda lab, disk: lab.world.vm(202).add_disk(disk.volid)),
+        (
+            "held_elsewhere",
+            lambda lab, disk: lab.world.region().add_vm(400, "x").add_disk(disk.volid),
+        ),
         ("not_from_driver", rewrite_it_by_hand),
         ("not_permitted", lambda lab, _: lab.world.region().revoke("VM.Config.Disk")),
         (

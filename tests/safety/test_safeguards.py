@@ -11,4 +11,14 @@ def test_every_mutant_finds_its_place_and_none_has_dropped_out():
     names = [*mutations.guards(), *mutations.rules(), *mutations.edits()]
     assert len(set(names)) == len(names)
     assert set(BY_THE_MACHINE) <= set(names)
-    assert Counter(name.partition(":")[0] for name in names) == {}
+    assert Counter(name.partition(":")[0] for name in names) == {
+        "hazard": 71,
+        "reattach": 50,
+        "quarantine": 39,
+        "detach": 32,
+        "limit": 26,
+        "turn": 22,
+        "undo": 6,
+        "unplug": 4,
+        "write": 2,
+    }

@@ -29,13 +29,13 @@ def test_after_our_failed_unplug_the_next_pod_gets_another_slot(lab, command):
     assert mounted == wanted
 
 
-@pytest.mark.parametrize("why", ["not permitted", "refused"])
+@pytest.mark.parametrize("why", ["failed", "refused"])
 def test_a_slot_that_we_hid_and_cannot_put_back_is_paged_with_node_and_slot(lab, why):
     world = lab.load("wedged-unplug")
     if why == "refused":
         lab.sim.after(lambda *_: world.vm(201).config.update(lock="backup"), method="PUT")
     else:
-        lab.revoke("revert")
+        lab.refuse_reverts()
     replica = lab.remediator().alert().run_until(lambda: lab.puts)
     [hidden] = world.vm(201).deletes
     for process in (replica, lab.remediator().run(MINUTE)):
@@ -44,7 +44,7 @@ def test_a_slot_that_we_hid_and_cannot_put_back_is_paged_with_node_and_slot(lab,
 
 def test_reconcile_prints_the_cordon_and_the_revert_for_a_slot_that_it_hid(lab, command):
     world = lab.load("wedged-unplug")
-    lab.revoke("revert")
+    lab.refuse_reverts()
     run = command("reconcile", "--apply")
     [hidden] = world.vm(201).deletes
     assert run.says("kubectl cordon worker-1")
@@ -143,7 +143,7 @@ def test_one_run_lifts_an_expired_fence_and_detaches_its_ghost(lab, ghost, comma
 
 
 def test_a_retry_that_works_ends_the_warning_of_a_hidden_slot(lab, ghost, command):
-    lab.revoke("revert")
+    lab.refuse_reverts()
     ghost.vm.unplug_fault = "timeout"
     assert command("reconcile", "--apply").says("kubectl cordon worker-1")
     ghost.vm.qemu_resumes()
@@ -153,15 +153,14 @@ def test_a_retry_that_works_ends_the_warning_of_a_hidden_slot(lab, ghost, comman
 
 
 @pytest.mark.parametrize(
-    ("fault", "rights"),
-    [("busy", ("revert",)), ("busy", ("monitor",)), ("timeout-after", ("revert", "monitor"))],
+    ("fault", "rights", "stays"),
+    [("busy", ("revert",), 1), ("timeout-after", ("monitor",), 0), ("timeout", ("monitor",), 0)],
 )
-def test_a_fence_that_could_guard_no_eject_goes_at_once(lab, ghost, command, fault, rights):
-    lab.revoke("revert")
+def test_a_fence_stays_only_where_it_may_guard_an_eject(lab, ghost, command, fault, rights, stays):
     lab.grant(*rights)
     ghost.vm.unplug_fault = fault
     assert command("reconcile", "--apply").says("1 failed")
-    assert lab.world.fences() == []
+    assert len(lab.world.fences()) == stays
 
 
 @pytest.fixture

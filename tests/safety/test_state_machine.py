@@ -18,7 +18,8 @@ def test_no_sequence_harms_a_pod_breaks_a_cap_or_leaves_work_undone(part):
             violation = rig.violation(sequence(number), tally)
             assert not violation, f"python -m tests.safety.machine --explain {number}"
     steps = ("detach", "put back", "ask again", "placeholder", "release", "lower", "raise")
-    assert tally["step: undo"] and tally["struck by: interrupt"]
+    assert tally["step: undo"]
+    assert tally["struck by: interrupt"]
     assert any(str(name).startswith("printed: ") for name in tally)
     assert [step for step in steps if not tally[f"step: {step}"]] == []
 

@@ -100,7 +100,7 @@ def test_a_ghost_that_was_written_to_once_is_held_for_an_hour(lab, ghost):
     assert replica.run(2 * MINUTE).held == {"guest_writing": 1}
     lab.clock.sleep(55 * MINUTE)
     assert replica.run(2 * MINUTE).held == {"guest_writing": 1}
-    ghost.vm.unmount(ghost.slot)
+    ghost.vm.devices[ghost.slot].mounted = False  # An unmount would be one more write.
     replica.run(3 * MINUTE)
     assert not ghost.present
 

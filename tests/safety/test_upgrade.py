@@ -42,8 +42,9 @@ def test_ledger_1_and_journal_1_open_whole_and_the_first_write_makes_them_one_ke
     assert (new["serial"], new["trail"][:-1]) == (journal["serial"] + 1, journal["trail"])
     for key in ("backoffs", "pauses"):
         assert new[key] == ledger[key]
-    for key in ("rehearsals", "exposures", "guest_writes", "presence"):
+    for key in ("rehearsals", "guest_writes", "presence"):
         assert new[key] == journal[key]
+    assert new["exposures"] == [old | {"taken_by": ""} for old in journal["exposures"]]
     for key, others in (("attempts", "acts"), ("holds", "holds")):
         assert len(new[key]) == len(ledger[key]) + len(journal[others])
         assert has_all_of(new[key], ledger[key], action="detach")

@@ -30,18 +30,11 @@ def windows_of(whole):
 
 
 CASES = {
-    Window.NO_RIGHT_TO_REVERT: case("plain", STALL, PASS, NEW_POD, rights=()),
     Window.NO_ANSWER: case("plain", STALL, PASS, NEW_POD, ambush=("after", "detach", ("crash",))),
     Window.BEFORE_THE_REVERT: case("plain", STALL, PASS, ambush=("after", "detach", NEW_POD)),
-    Window.FREED_UNSEEN: case(
-        "plain",
-        ("unplugs", NODE, "busy"),
-        PASS,
-        ("pods_return_for_all_ghosts",),
-        ("waiting_pods_restart",),
-        rights=("revert",),
+    Window.FORGOTTEN: case(
+        "", PASS, NEW_POD, RESTORE, ("time_passes", 4000), Work(1, 1), rights=("revert",)
     ),
-    Window.FORGOTTEN: case("", PASS, NEW_POD, RESTORE, Work(1, 1), rights=()),
     Window.RESTORED_UNDER_A_WRITE: case(
         "plain", LATE, PASS, RESTORE, ("pods_return_for_all_ghosts",)
     ),
@@ -50,7 +43,12 @@ CASES = {
         "absent", PASS, ambush=("before", "ask again", ("missing_disks_arrive",))
     ),
     Window.EJECT_UNSEEN: case(
-        "eject", ("pods_return_for_all_ghosts",), PASSES, Work(0, 4), ("actors_settle",), rights=()
+        "eject",
+        ("pods_return_for_all_ghosts",),
+        PASSES,
+        Work(0, 4),
+        ("actors_settle",),
+        rights=("revert",),
     ),
     Window.DIGEST_RECURS: case(
         "not-in-qemu", LATE, PASSES, ("waiting_pods_restart",), rights=("monitor", "revert")
@@ -71,7 +69,14 @@ def test_a_window_is_counted_and_nothing_else_goes_wrong(window):
     assert windows_of(CASES[window]) == {window}
 
 
-@pytest.mark.parametrize("window", [Window.FREED_UNSEEN, Window.EJECT_UNSEEN], ids=lambda w: w.name)
-def test_the_monitor_closes_a_window(window):
-    setup, steps = CASES[window]
+def test_the_monitor_closes_a_window():
+    setup, steps = CASES[Window.EJECT_UNSEEN]
     assert windows_of(Sequence(setup._replace(rights=(*setup.rights, "monitor")), steps)) == set()
+
+
+def test_a_pod_that_comes_and_goes_frees_no_ejecting_slot_even_with_no_monitor():
+    pods = ("pods_return_for_all_ghosts",), ("waiting_pods_restart",)
+    assert (
+        windows_of(case("plain", ("unplugs", NODE, "busy"), PASS, *pods, rights=("revert",)))
+        == set()
+    )
