@@ -49,7 +49,7 @@ generate: .venv/ready
 	$(BIN)/python -m grafana.generate
 	sed -E -i 's/^( *(version|appVersion|tag|targetRevision)): .*/\1: $(VERSION)/' \
 		deploy/helm/csi-ghost/Chart.yaml deploy/gitops/*.yaml
-	sed -E -i 's/^( *VERSION)=[^ ]+/\1=$(VERSION)/' docs/install.md docs/upgrade.md
+	sed -E -i 's/^( *VERSION)=[^ ]+/\1=$(VERSION)/' docs/install.md CHANGELOG.md
 
 release: .venv/ready
 	tests/e2e/install.sh conda

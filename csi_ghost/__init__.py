@@ -1,3 +1,3 @@
 """Reads Proxmox and Kubernetes, and says where the two disagree."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

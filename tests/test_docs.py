@@ -20,7 +20,7 @@ from remediator.actions.detach import GUARDS
 from tests.lab import Scrape
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def section(page, heading):

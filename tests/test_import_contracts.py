@@ -3,7 +3,10 @@
 import shutil
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from pathlib import Path
+
+import grimp
 
 from tests.released import ROOT
 
@@ -31,3 +34,9 @@ def test_a_reader_that_imports_a_writer_breaks_a_contract_even_by_way_of_another
     for importer, imported, writer in LEAKS:
         assert f"{importer} -> {imported}" in result.stdout
         assert f"is not allowed to import {writer}" in result.stdout
+
+
+def test_the_product_has_no_import_circle():
+    graph = grimp.build_graph(*(name for name in PACKAGES if name != "simulator"), cache_dir=None)
+    imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
+    assert len(list(TopologicalSorter(imports).static_order())) == len(imports) > 100

@@ -19,7 +19,7 @@ FIRST = ("--region", "r1")
 NODES = ("/vms/201", "/vms/202", "/vms/203")
 PATHS = ("/", "/vms", *NODES, "/vms/500", "/vms/9999", "/storage", "/storage/local-lvm")
 POOL = "pveum pool add k8s\npveum pool modify k8s --vms 201,202,203\n"
-# What the install page of 0.1.0 had people paste.
+# Tokens that were made by hand, with the fewest rights.
 BY_HAND = """
 pveum role add GhostRead --privs VM.Audit
 pveum role add GhostDetach --privs VM.Audit,VM.Config.Disk

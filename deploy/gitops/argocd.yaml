@@ -13,7 +13,7 @@ spec:
   source:
     repoURL: registry.example.com/charts
     chart: csi-ghost
-    targetRevision: 0.2.0
+    targetRevision: 0.3.0
     helm:
       valuesObject:
         dryRun: true

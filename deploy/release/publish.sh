@@ -12,5 +12,5 @@ Install it as a dry run, beside the driver's own Secret:
     helm install csi-ghost $CHARTS/csi-ghost --version $VERSION -n DRIVER_NAMESPACE --set existingSecret=DRIVER_SECRET
 
 The chart's address is \`$CHARTS/csi-ghost\`, and the image is \`$IMAGE:$VERSION\`.
-See [Install]($SOURCE/blob/$TAG/docs/install.md) and [Upgrade]($SOURCE/blob/$TAG/docs/upgrade.md).
+See [Install]($SOURCE/blob/$TAG/docs/install.md) and the [changelog]($SOURCE/blob/$TAG/CHANGELOG.md).
 NOTES

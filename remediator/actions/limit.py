@@ -226,7 +226,7 @@ def _is_ours(scene: Scene, count: int | None, original: int) -> bool:
     node = scene.vm.node
     if node.lowered_limit is not None:
         return count in (original, node.lowered_limit)
-    # Release 0.2.0 noted the lowered count in the ledger alone.
+    # A count that was lowered under ledger format 1 is noted in the ledger alone.
     counts = {a.count for a in scene.ledger.attempts_of(NAME) if a.disk.k8s_node == node.name}
     return count is not None and count <= original and (not counts or count in {original, *counts})
 
