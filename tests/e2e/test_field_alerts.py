@@ -160,9 +160,11 @@ def test_a_pod_stranded_in_a_poisoned_slot_is_one_page(lab, alertmanager):
 
 def test_a_failed_detach_that_stays_hidden_is_one_page_with_its_slot(lab, alertmanager):
     lab.load("wedged-unplug")
+    lab.refuse_reverts()
     replica = lab.remediator().alert().run(3 * MINUTE)
     alerts = firing(lab, exporter=exported(lab), remediator=replica.scrape())
-    expect(alertmanager, "exposed", alerts, "SlotExposed", "Disk", "DetachFailed VmDisksHigh")
+    page = "SlotExposed UnplugsFailing"
+    expect(alertmanager, "exposed", alerts, page, "Disk", "DetachFailed VmDisksHigh")
     [labels] = [labels for labels, _ in alerts if labels["alertname"] == "CsiGhostSlotExposed"]
     assert (labels["k8s_node"], labels["slot"]) == ("worker-1", lab.puts[0].params["delete"])
 
