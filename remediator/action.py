@@ -11,14 +11,25 @@ from msgspec import Struct
 
 from csi_ghost.diagnosis.findings import Finding, Kind
 from csi_ghost.diagnosis.report import NodeVm, Report
+from csi_ghost.hazards.reasons import Reason
 from csi_ghost.kube.objects import Claim, Cluster
 from csi_ghost.ledger.entries import Attempt, Disk, Exposure
 from csi_ghost.ledger.ledger import Ledger
 from csi_ghost.ledger.scope import Scope
 from remediator.case import Case, Hold, Policy
-from remediator.guards import Guard
+from remediator.guards import FIRST, Guard
 from remediator.needs import Need
 from remediator.tools import Tools
+
+_FOR_EVERY_START = {
+    *(guard.reason for guard in FIRST),
+    Reason.UNVERIFIED_VM,
+    Reason.NOT_PERMITTED,
+    Reason.BACKOFF,
+    Reason.UNCONFIRMED,
+    Reason.BUDGET,
+    Reason.DRY_RUN,
+}
 
 
 class Write(Struct, frozen=True):
@@ -50,6 +61,15 @@ class Plan:
     is_fenced: bool = False
     # It may put a disk into the VM, so every other VM of the region is read first.
     reads_region: bool = False
+    # It finishes or takes back something of ours, so a pause or the cap must not hold it.
+    is_follow_up: bool = False
+
+    def __post_init__(self) -> None:
+        left_out = _FOR_EVERY_START - {guard.reason for guard in self.guards}
+        if left_out and not self.is_follow_up:
+            raise ValueError(
+                f"a plan that begins something needs guards for {sorted(map(str, left_out))}"
+            )
 
 
 class Subject(Struct, frozen=True):

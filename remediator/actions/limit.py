@@ -282,8 +282,8 @@ def _standing(report: Report, _: Ledger, policy: Policy, _now: float) -> Iterato
 
 
 _LOWER = Plan(LOWER_GUARDS, adjust)
-_RAISE = Plan(RAISE_GUARDS, adjust)
-_SETTLE = Plan((), settle)
+_RAISE = Plan(RAISE_GUARDS, adjust, is_follow_up=True)
+_SETTLE = Plan((), settle, is_follow_up=True)
 _ALERTS = frozenset(
     {GHOST_ALERT, "CsiGhostDamagedSlot", "CsiGhostQemuUnresponsive", "CsiGhostVmNoFreeSlots"}
 )

@@ -60,7 +60,7 @@ def action(detach: Attempt) -> Action:
         attempt = replace(new, drive=detach.drive, counts_until=0)
         return Write(attempt, lambda: attempt.ended(*_plug(tools, case, detach.drive)))
 
-    plan = Plan(GUARDS, prepare, reads_region=True)
+    plan = Plan(GUARDS, prepare, reads_region=True, is_follow_up=True)
 
     def subjects(scene: Scene) -> Iterator[Subject]:
         if scene.vm.vm.id == detach.disk.vm:

@@ -2,6 +2,8 @@
 
 import pytest
 
+from remediator.action import Plan
+from remediator.actions import detach
 from simulator import DRIVER
 from simulator.drives import csi_drive
 from tests.lab import MINUTE
@@ -390,3 +392,8 @@ def test_a_mounted_disk_that_was_written_just_before_the_first_look_waits_out_it
 def test_a_disk_that_the_driver_let_go_or_that_has_long_been_idle_goes_at_once(lab, state, ago):
     ghost = lab.load("healthy").leave_ghost("worker-1", state, written_ago=ago)
     assert seconds_until_gone(lab, lab.remediator().alert(), ghost) <= 65
+
+
+def test_a_plan_that_leaves_out_the_dry_run_or_the_cap_does_not_load():
+    with pytest.raises(ValueError, match=r"needs guards for \['budget', 'dry_run'\]"):
+        Plan(detach.GUARDS[:-2], detach.PLAN.prepare)

@@ -27,12 +27,12 @@ from remediator.actions.reattach.stages import ATTACHED_AGAIN, GIVEN_BACK, NAME,
 _PATIENCE = 5 * 60
 
 _START = Plan(guards.START, steps.start, needs_qemu=True, reads_region=True)
-_CLEAR = Plan(guards.GO_ON, steps.clear)
-_REMOVE = Plan((*guards.GO_ON, guards.settling), steps.remove)
-_HAND_BACK = Plan(guards.HAND_BACK, steps.hand_back, reads_region=True)
-_GIVE_BACK = Plan(guards.GIVE_BACK, steps.hand_back, reads_region=True)
-_CONCLUDE = Plan((guards.attaching,), steps.conclude)
-_AWAIT = Plan((guards.unanswered,), steps.conclude)
+_CLEAR = Plan(guards.GO_ON, steps.clear, is_follow_up=True)
+_REMOVE = Plan((*guards.GO_ON, guards.settling), steps.remove, is_follow_up=True)
+_HAND_BACK = Plan(guards.HAND_BACK, steps.hand_back, reads_region=True, is_follow_up=True)
+_GIVE_BACK = Plan(guards.GIVE_BACK, steps.hand_back, reads_region=True, is_follow_up=True)
+_CONCLUDE = Plan((guards.attaching,), steps.conclude, is_follow_up=True)
+_AWAIT = Plan((guards.unanswered,), steps.conclude, is_follow_up=True)
 
 
 def _subjects(scene: Scene) -> Iterator[Subject]:
