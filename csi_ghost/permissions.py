@@ -132,8 +132,9 @@ def remedy(privilege: str, identity: str) -> tuple[str, tuple[str, ...]]:
     if privilege not in (AUDIT, MONITOR) and ours["service"] == "exporter":
         return "use the remediator's token: the exporter's is meant only to look at VMs", ()
     words = (
-        "run deploy/proxmox-setup.sh, which keeps the tokens. If they are narrowed to a pool, it "
-        "must have every node's VM, and --controller-vmid must be the id that owns the volumes"
+        "copy deploy/proxmox-setup.sh to a Proxmox host and run it there, which keeps the tokens. "
+        "If they are narrowed to a pool, it must have every node's VM, and --controller-vmid "
+        "must be the id that owns the volumes"
     )
     user = "" if ours["user"] == "ghost@pve" else f" --user {ours['user']}"
     return words, (f"bash proxmox-setup.sh --rights-only{user}",)

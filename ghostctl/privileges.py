@@ -38,7 +38,7 @@ _OPTIONAL = (
     _Optional(
         MONITOR,
         "QEMU's monitor, which shows a damaged slot even when it is empty, clears a ghost whose "
-        "slot is sound, lets a fence outlast an eject, and is what `quarantine` goes by",
+        "slot is sound, shows when an eject is over, and is what `quarantine` goes by",
         "there it takes VM.Monitor, which grants far more",
         serves_exporter=True,
     ),
@@ -123,6 +123,10 @@ class TokenChecks:
                 faults.append(Check.of(Level.FAIL, lacking, f"{privilege} could not be checked: "))
             elif lacking:
                 faults.append(self._refusal(level, effect, privilege, lacking))
+            elif paths is self._vms:
+                level = (
+                    Level.FAIL
+                )  # A token that may unplug is a remediator's, whatever --role says.
         yield from faults or [Check(Level.OK, "it may detach disks from every node's VM")]
 
     def _volume_paths(self) -> tuple[list[str], list[str]]:

@@ -2,9 +2,11 @@
 
 from csi_ghost.errors import Unknown, or_unknown
 from csi_ghost.permissions import (
+    ACTIONS,
     ATTACHMENTS,
     DETACH,
     LEASES,
+    STORAGE_AUDIT,
     missing_privilege,
     remediator_rights,
 )
@@ -23,10 +25,13 @@ def missing_permissions(observer: Observer, settings: Settings) -> list[str] | U
                 return allowed
             if not allowed:
                 missing.append(right.missing())
+    puts_back = any(ACTIONS[name].sets_volumes for name in settings.remediator.actions)
+    required = (DETACH, STORAGE_AUDIT) if puts_back else (DETACH,)
     for cluster in settings.clusters if is_live else ():
         proxmox = observer.proxmox(cluster.region)
         paths = or_unknown(proxmox.privileges)
         # A region that is down shows in the metrics. It must not make the others unready.
-        if not isinstance(paths, Unknown) and not any(DETACH in held for held in paths.values()):
-            missing.append(missing_privilege(DETACH, proxmox.identity))
+        if not isinstance(paths, Unknown):
+            held = {privilege for its in paths.values() for privilege in its}
+            missing += (missing_privilege(p, proxmox.identity) for p in required if p not in held)
     return missing

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from csi_ghost.clock import SystemClock
-from simulator import ADMINISTRATOR, DETACH_TOKEN, READ_TOKEN
+from simulator import ADMINISTRATOR, DETACH_TOKEN, DRIVER_TOKEN, READ_TOKEN
 from tests.lab import ACTIONS, RIGHTS
 
 
@@ -188,3 +188,18 @@ def test_it_fails_on_a_driver_that_renames_disks_and_prints_no_change(lab, docto
     status, failures = doctor("fail")
     assert (status, "unsupported_driver" in about(failures, "rename")["fix"]) == (1, True)
     assert about(failures, "hotplug")["commands"] == []
+
+
+def test_a_token_that_may_unplug_and_not_revert_fails_with_no_role_given(lab, ghostctl):
+    lab.load("healthy")
+    lab.revoke("revert")
+    run = ghostctl("doctor", "-c", lab.config())
+    assert (run.status, run.says("every detach is held")) == (1, True)
+
+
+def test_with_the_driver_s_token_it_prints_no_line_and_says_to_make_our_own(lab, doctor):
+    lab.load("healthy")
+    config = lab.config(token=DRIVER_TOKEN, remediator={"actions": list(ACTIONS)})
+    checks = [c for level in ("note", "warn", "fail") for c in doctor(level, config=config)[1]]
+    assert [line for check in checks for line in check["commands"]] == []
+    assert "tokens of its own" in about(checks, "could destroy")["fix"]

@@ -236,3 +236,9 @@ def test_a_right_that_is_revoked_makes_a_running_remediator_unready(lab, replica
     assert replica.run(MINUTE).service.why_unready() is None
     lab.world.kubernetes.denied.add(("create", "volumeattachments"))
     assert "create volumeattachments" in replica.run(6 * MINUTE).service.why_unready()
+
+
+def test_so_does_the_proxmox_right_to_put_an_entry_back(lab, replica):
+    assert replica.run(MINUTE).service.why_unready() is None
+    lab.revoke("revert")
+    assert "Datastore.Audit" in replica.run(6 * MINUTE).service.why_unready()
