@@ -18,7 +18,7 @@ def interruption() -> Iterator[threading.Event]:
     def request_stop(signum: int, _frame: object) -> None:
         stop.set()
         signal.signal(signum, signal.SIG_DFL)
-        warn("finishing what is under way, and beginning nothing more")
+        warn("finishing what is under way. A second signal kills, and may leave a pod waiting")
 
     before = {s: signal.signal(s, request_stop) for s in _SIGNALS}
     try:

@@ -122,10 +122,11 @@ def show_run(terminal: Terminal, run: Run, vms: Mapping[VmId, Revert]) -> None:
         exposures = [exposure for exposure in run.exposed if exposure.disk.vm == vm]
         slots, node = ", ".join(e.disk.slot for e in exposures), exposures[0].disk.k8s_node
         terminal.heading(f"Exposed on {node}: {slots}", "bold red")
-        host = found.vm.vm.host if (found := vms.get(vm)) else "the VM's host"
+        found = vms.get(vm)
         for exposure in exposures:
             terminal.paragraph(f"{exposure.disk.slot}: {exposure.danger}.", 2)
-        terminal.paragraph(f"Run this now; `qm` as root on {host}:", 2)
+        where = f"; `qm` as root on {found.vm.vm.host}" if found and found.slots else ""
+        terminal.paragraph(f"Run this now{where}:", 2)
         for command in _commands(run, exposures[0].disk, found):
             terminal.line("    ", (command, "cyan"))
     if run.left:
@@ -193,7 +194,7 @@ def _disk_json(disk: Disk) -> dict[str, object]:
 def _show_left(terminal: Terminal, run: Run) -> None:
     terminal.heading(f"Left as it is: {counted(len(run.left), 'finding')}", "bold yellow")
     for finding in run.left:
-        terminal.paragraph(f"{finding.kind}: {finding.place}", 4, label="  -")
+        terminal.paragraph(f"{finding.kind}: {finding.place or finding.detail}", 4, label="  -")
     node = run.scope.k8s_node
     command = run.context.ghostctl(*(("explain", node) if node else ("scan",)))
     terminal.line("  Their fixes: ", (command, "cyan"))

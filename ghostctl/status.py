@@ -131,7 +131,7 @@ def _show_ledger(terminal: Terminal, ledger: Ledger, settings: Settings, now: fl
         actions, age = ", ".join(presence.actions) or "none", now - presence.seen_at
         terminal.paragraph(
             f"Set to {'a dry run' if presence.dry_run else 'live'}, with actions: {actions}. "
-            f"So said {presence.by}, {format_duration(age)} ago.",
+            f"Last heard {format_duration(age)} ago, from process {presence.by}.",
             2,
             "dim",
         )

@@ -96,11 +96,25 @@ class Advisor:
         advice = obstacles.obstacle(case, vm, unplugs=unplugs)
         return advice and self._checked(case, vm, advice)
 
+    def against_a_drain(self, vm: NodeVm) -> Advice | None:
+        """Why this node's pods may not move at all, however much room there is."""
+        case = Case(Finding(Kind.STUCK_ATTACHING, "", vm.vm.id, vm.node.name), self._scene)
+        if self._is_unsupported or self._is_storm:
+            return self.advise(case.finding)
+        drain = Advice("", case.drain(vm))
+        return checked if (checked := self._checked(case, vm, drain)).hold else None
+
     def action_hint(self, advice: Advice) -> Step | None:
         """How an action of ours would help, unless that is among the steps already."""
         action = advice.action
         is_step = any(f"--action {action}" in command for command in advice.commands)
-        if action not in _GAINS or is_step or advice.is_applied or self._is_storm:
+        if (
+            action not in _GAINS
+            or is_step
+            or advice.is_applied
+            or advice.hold == Reason.HELD_ELSEWHERE
+            or self._is_storm
+        ):
             return None
         line = self.context.ghostctl("reconcile", "--action", action)
         return look(f"csi-ghost's {action} action {_GAINS[action]}. See what it would do:", line)

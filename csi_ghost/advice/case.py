@@ -13,6 +13,7 @@ from csi_ghost.diagnosis.findings import Finding, Kind
 from csi_ghost.diagnosis.report import NodeVm, Report
 from csi_ghost.durations import format_duration
 from csi_ghost.hazards.hazard import Hazard, Sign
+from csi_ghost.hazards.holders import lacking
 from csi_ghost.hazards.hotplug import plug_hazards
 from csi_ghost.hazards.stale import if_started, stale_entries
 from csi_ghost.hazards.undoing import revert_hazards
@@ -149,10 +150,6 @@ class Case(Struct, frozen=True):
         return node is not None and node.is_cordoned
 
     def drain(self, vm: NodeVm) -> tuple[Step, ...]:
-        """A disk that the VM has now only moves. One that it lacks gains a holder."""
-        machine, entries = self.machine(vm.vm.id), vm.config.entries.values()
-        had = {e.drive.volume for e in entries if e.is_plain and machine.holds(e.slot) is not False}
-        lacking = [va.volume for va in vm.attachments if not (va.volume in had or va.deleted_at)]
         flags = "--ignore-daemonsets", "--delete-emptydir-data"
         return (
             look(
@@ -163,7 +160,7 @@ class Case(Struct, frozen=True):
             do(
                 "Move the node's pods away. Go on only if this succeeds:",
                 self.context.kubectl("drain", self.node, *flags),
-                attaches=lacking,
+                attaches=lacking(vm),
             ),
         )
 
@@ -230,7 +227,8 @@ class Case(Struct, frozen=True):
         note = "Its controller makes a new one"
         if not all(pod.owner for pod in pods):
             note = "With no controller, it is yours to create again"
-        return do(f"Delete the pod. {note}:", *commands, attaches=volumes)
+        step = decide if any(pod.has_started and not pod.owner for pod in pods) else do
+        return step(f"Delete the pod. {note}:", *commands, attaches=volumes)
 
     def wait_for_detach(self, note: str, *attachments: str) -> Step:
         """Longer than the attacher's back-off, and than the controller's wait for a dead node."""

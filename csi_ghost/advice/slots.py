@@ -96,7 +96,7 @@ def _detach(case: Case, vm: NodeVm) -> Advice:
     )
     detach = do(case.once_allowed("detach", note), case.reconcile())
     if finding.volume and (refusal := context.refusals.get((vm.vm.id, finding.volume))):
-        doctor = look("See the lines that grant the right:", context.ghostctl("doctor"))
+        doctor = look("See how to grant the right:", context.ghostctl("doctor"))
         again = decide("Go on with a token that has it.")
         detail = f"this token could not put the entry back if the unplug failed ({refusal})"
         return held(Reason.NOT_PERMITTED, detail, doctor, again, detach)

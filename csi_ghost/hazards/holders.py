@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from csi_ghost.diagnosis.report import Report
+from csi_ghost.diagnosis.report import NodeVm, Report
 from csi_ghost.diagnosis.snapshot import VmState
 from csi_ghost.errors import Unknown
 from csi_ghost.hazards.hazard import Hazard, Sign
@@ -110,3 +110,12 @@ def _may_hold(state: VmState, entry: Entry, volume: VolumeId) -> bool:
     if not entry.is_leaving or "status" not in state.asked or not isinstance(status, VmStatus):
         return True
     return status.state != "stopped" and (status.writes is None or entry.slot in status.writes)
+
+
+def lacking(vm: NodeVm) -> list[VolumeId]:
+    """The node's volumes that its VM does not have. Moving their pods gives each a new holder."""
+    writes = vm.status.writes if isinstance(vm.status, VmStatus) else None
+    plain = (e for e in vm.config.entries.values() if e.is_plain)
+    had = {e.drive.volume for e in plain if writes is None or e.slot in writes}
+    wanted = (va.volume for va in vm.attachments if va.volume and not va.deleted_at)
+    return [volume for volume in wanted if volume not in had]

@@ -64,7 +64,7 @@ def _in_the_config(vm: NodeVm, slot: Slot, volume: VolumeId) -> Iterator[Hazard]
             detail = f"the disk is in the VM's config already, in {entry.slot}"
             yield Hazard(Reason.HELD_ELSEWHERE, Sign.OTHER_SLOT, detail, name=str(entry.slot))
     # Setting an occupied slot would unplug the disk that is in it.
-    if slot in entries:
+    if slot in entries and entries[slot].drive.volume != volume:
         detail = f"{slot} has changed: it holds {entries[slot].drive.file}"
         yield Hazard(Reason.SLOT_IN_USE, Sign.SLOT_TAKEN, detail, slot=slot)
 

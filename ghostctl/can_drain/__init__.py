@@ -59,6 +59,8 @@ def _must_move(tenant: Tenant, node: str) -> bool:
 
 
 def _fixes(verdict: Verdict, node: str, advisor: Advisor) -> list[Advice]:
+    if verdict.bar:
+        return [verdict.bar]
     leaving = [vm for vm in verdict.report.vms if vm.node.name == node]
     fixes = [
         fix.after(f"Its disks cannot leave {node} yet.")
@@ -151,7 +153,9 @@ def _show(
         terminal.unread(unread)
 
     total = counted(sum(len(outcome.load.tenants) for outcome in verdict.outcomes), "pod")
-    if verdict.fits is None:
+    if verdict.bar:
+        terminal.heading(f"No: do not drain {node} until that is put right.", "bold red")
+    elif verdict.fits is None:
         terminal.heading(f"Unknown: the pods of {node} need a VM that was not read.", "bold yellow")
     elif not verdict.fits:
         stuck = len(_pods(verdict, False))

@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
-from csi_ghost.advice import Advisor
+from csi_ghost.advice import Advice, Advisor
 from csi_ghost.diagnosis.findings import Finding, Kind
 from csi_ghost.diagnosis.report import Report
 from csi_ghost.errors import ApiError, Unknown
+from csi_ghost.hazards.holders import lacking
 from csi_ghost.reading import Reader
 from csi_ghost.settings import Settings
 from ghostctl.can_drain.fitting import Load, Room, loads_of, place, rooms_of
@@ -42,9 +43,13 @@ class Verdict(Struct, frozen=True):
     traps: Mapping[str, Room]
     # What takes up room on the nodes that the scheduler may choose.
     findings: Sequence[Finding]
+    # Why the pods may not leave their node at all.
+    bar: Advice | None
 
     @property
     def fits(self) -> bool | None:
+        if self.bar:
+            return False
         answers = {outcome.fits for outcome in self.outcomes}
         return False if False in answers else None if None in answers else True
 
@@ -64,7 +69,10 @@ def judge(
     }
     choices = {load: sorted(n for n, why in by.items() if not why) for load, by in barred.items()}
     open_nodes = {node for nodes in choices.values() for node in nodes}
-    report = reader.examine(open_nodes | ({leaving} if leaving else set()))
+    asked = open_nodes | ({leaving} if leaving else set())
+    report = reader.examine(asked)
+    if any(lacking(vm) for vm in report.vms if vm.node.name == leaving):
+        report = reader.examine(asked, whole_region=True)
     if isinstance(failure := report.snapshot.cluster, Unknown):
         raise ApiError(failure.problem, fix=failure.fix)
 
@@ -88,4 +96,5 @@ def judge(
 
     traps = {node: room for node, room in sorted(rooms.items()) if room.is_trap(may_come(node))}
     findings = [f for f in report.findings if f.node in open_nodes and f.kind in _COSTS_ROOM]
-    return Verdict(report, advisor, outcomes, traps, findings)
+    bar = next((advisor.against_a_drain(vm) for vm in report.vms if vm.node.name == leaving), None)
+    return Verdict(report, advisor, outcomes, traps, findings, bar)

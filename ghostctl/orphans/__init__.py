@@ -9,6 +9,8 @@ from csi_ghost.clock import SystemClock
 from csi_ghost.diagnosis.report import Report
 from csi_ghost.durations import format_duration
 from csi_ghost.errors import ApiError, Unknown
+from csi_ghost.hazards.driver import driver_hazard
+from csi_ghost.hazards.storm import storm_hazard
 from csi_ghost.reading import Reader
 from csi_ghost.settings import Settings
 from csi_ghost.text import counted
@@ -43,6 +45,9 @@ def run(settings: Settings, *, as_json: bool) -> Exit:
             report = reader.refresh(with_statuses=False)
             holders = _holders(report)
             search.unread += [f"which VMs use them: {cause}" for cause in report.unread]
+            if doubt := driver_hazard(report) or (report.is_storm and storm_hazard(report)):
+                search.orphans = [orphan for orphan in search.orphans if orphan.kind == "released"]
+                search.unread.append(f"which volumes have no PV: {doubt.detail}")
         now = reader.kube.clock.now()
 
     order = list(_MEANINGS)

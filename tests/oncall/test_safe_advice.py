@@ -301,3 +301,33 @@ def test_a_held_ghost_is_given_the_hold_s_own_reason(lab, operator, reason):
     ghost = next(f for f in operator.ask("scan")["findings"] if f["kind"] == "ghost")
     assert (ghost["hold"], "Nothing in Kubernetes" in ghost["advice"]) == (reason, False)
     assert "--apply" not in str(ghost["steps"])
+
+
+def test_can_drain_says_no_while_another_vm_has_a_waiting_pod_s_disk(lab, operator, command):
+    world = lab.load("healthy")
+    volume = world.create_volume(zone="", storage="iscsi")
+    world.strand_pod(world.add_node("lone"), "absent", volume=volume)
+    assert operator.ask("can-drain", "lone")["fits"] is True
+    world.region().add_vm(400, "rescue").add_disk(volume.volid, "virtio1")
+    run = command("can-drain", "lone")
+    assert (run.status, run.says("VM 400 in r1 holds this disk too")) == (1, True)
+
+
+def test_in_a_storm_can_drain_says_no_and_orphans_lists_no_mounted_disk(lab, operator):
+    lab.load("etcd-restored")
+    lab.grant()
+    answer = operator.ask("can-drain", "worker-1")
+    assert (answer["status"], [fix["hold"] for fix in answer["fixes"]]) == (1, ["storm"])
+    answer = operator.ask("orphans")
+    assert (answer["status"], answer["orphans"]) == (3, [])
+
+
+def test_a_running_pod_with_no_controller_is_not_deleted_unattended(lab, operator):
+    world = lab.load("healthy")
+    old = world.leave_ghost("worker-1", "hidden", slot="scsi6")
+    world.attach("worker-1", old.volume, slot="scsi5")
+    answer = operator.ask("explain", "worker-1")
+    assert ("delete pod" in steps_of(answer), "delete pod" in str(answer["commands"])) == (
+        True,
+        False,
+    )
