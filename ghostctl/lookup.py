@@ -124,8 +124,7 @@ def narrowed(report: Report, node: str) -> Report:
 
 def advisor_for(report: Report, settings: Settings, reader: Reader) -> Advisor:
     """Reads what the guards read beyond a report. Where a read fails, advice is still safe."""
-    is_moving = any(not va.is_settled for vm in report.vms for va in vm.attachments)
-    ledger = or_unknown(read_ledger, reader.kube) if report.findings or is_moving else None
+    ledger = or_unknown(read_ledger, reader.kube)
     context = Context.of(settings, None if isinstance(ledger, Unknown) else ledger)
     if not report.is_storm:
         refusals, users = dict(_refusals(report, reader)), dict(_users(report, reader.kube))

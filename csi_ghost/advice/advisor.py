@@ -93,7 +93,7 @@ class Advisor:
     def advise_on_vm(self, vm: NodeVm, *, unplugs: bool = False) -> Advice | None:
         """What keeps this VM from taking or giving up any disk, which need not be a finding yet."""
         case = Case(Finding(Kind.STUCK_ATTACHING, "", vm.vm.id, vm.node.name), self._scene)
-        advice = obstacles.obstacle(case, vm, unplugs=unplugs)
+        advice = obstacles.exposed(case, vm) or obstacles.obstacle(case, vm, unplugs=unplugs)
         return advice and self._checked(case, vm, advice)
 
     def against_a_drain(self, vm: NodeVm) -> Advice | None:

@@ -8,7 +8,16 @@ from msgspec import Struct
 
 from csi_ghost.diagnosis.findings import Finding
 from csi_ghost.kube.objects import Pod
-from csi_ghost.ledger.entries import DETACH, TRIED_FOR, Attempt, Disk, Held, Outcome, Pause
+from csi_ghost.ledger.entries import (
+    DETACH,
+    TRIED_FOR,
+    Attempt,
+    Disk,
+    Exposure,
+    Held,
+    Outcome,
+    Pause,
+)
 from csi_ghost.ledger.ledger import Ledger
 from csi_ghost.ledger.mode import mode_of
 from csi_ghost.proxmox.vms import VmId
@@ -60,8 +69,8 @@ class Context(Struct, frozen=True):
         given = {"--node": pause.scope.k8s_node, "--volume": pause.scope.volume}
         return self.ghostctl("resume", *(w for f, name in given.items() if name for w in (f, name)))
 
-    def exposed_on(self, vm: VmId, now: float) -> list[Disk]:
-        return [e.disk for e in self._known.exposed(now) if e.disk.vm == vm]
+    def exposed_on(self, vm: VmId, now: float) -> list[Exposure]:
+        return [e for e in self._known.exposed(now) if e.disk.vm == vm]
 
     def unanswered(self, vm: VmId, now: float) -> list[Attempt]:
         """The writes to this VM that have had no answer, and may still take effect."""

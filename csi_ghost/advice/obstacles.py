@@ -77,7 +77,13 @@ def unanswered(case: Case, vm: NodeVm) -> Advice | None:
 
 def exposed(case: Case, vm: NodeVm) -> Advice | None:
     """The ledger may not know of a revert made by hand, so the config decides."""
-    ours = {(disk.slot, disk.volume) for disk in case.context.exposed_on(vm.vm.id, case.now)}
+    exposures = case.context.exposed_on(vm.vm.id, case.now)
+    for taken in exposures:
+        entry = vm.config.entries.get(SLOTS[taken.disk.slot])
+        if taken.taken_by and entry and entry.drive.file == taken.taken_by:
+            text = f"A detach failed in {taken.disk.slot}, and {taken.danger}, mounted or not."
+            return Advice(text, (*case.cordon(), *case.cold_restart(vm)), hold=Reason.SLOT_DAMAGED)
+    ours = {(exposure.disk.slot, exposure.disk.volume) for exposure in exposures}
     entries = [
         entry
         for slot, entry in vm.config.entries.items()
@@ -247,7 +253,8 @@ def boot_cure(case: Case, vm: NodeVm, *, has_digest: bool = True) -> tuple[Step,
         return ()
     wanted = "--boot", "order=" + ";".join(key for key in order if key not in wrong)
     note = f"`quarantine` is held while the boot order names {' and '.join(wrong)}. Unless that is"
-    note += f" wanted, take it out {machine.on_host.replace('As', 'as', 1)}"
+    note += " wanted, take it out. A running VM applies that at its next cold start, and the hold"
+    note += f" lasts until then. {machine.on_host}"
     if has_digest:
         return (decide(f"{note}:", machine.set(*wanted)),)
     return (decide(f"{note}, with `{machine.qm('set', *wanted)}`."),)

@@ -5,6 +5,7 @@ from itertools import groupby
 from csi_ghost.clock import SystemClock
 from csi_ghost.diagnosis.findings import STORM_WARNING
 from csi_ghost.errors import ApiError
+from csi_ghost.hazards.reasons import Reason
 from csi_ghost.reading import Reader
 from csi_ghost.settings import Settings
 from csi_ghost.text import counted
@@ -54,7 +55,12 @@ def run(settings: Settings, name: str, *, as_json: bool) -> Exit:
 
 
 def _is_troubled(answer: Answer) -> bool:
-    return _is_broken(answer) or _awaits_attach(answer)
+    return _is_broken(answer) or _awaits_attach(answer) or _may_lose_a_disk(answer)
+
+
+def _may_lose_a_disk(answer: Answer) -> bool:
+    """Only the ledger knows of an eject under a disk that was plugged since."""
+    return any(fix.hold == Reason.SLOT_DAMAGED for fix in answer.fixes)
 
 
 def _is_broken(answer: Answer) -> bool:
@@ -142,6 +148,8 @@ def _verdict(answer: Answer) -> tuple[str, str]:
     if _is_broken(answer):
         count = counted(len(answer.findings), "finding") if answer.findings else "waiting pods"
         return f"{subject[0].upper()}{subject[1:]} has {count}.", "bold red"
+    if _may_lose_a_disk(answer):
+        return f"{subject[0].upper()}{subject[1:]} may lose a disk.", "bold red"
     if _awaits_attach(answer):
         return f"{subject[0].upper()}{subject[1:]} waits for its disk to attach.", "bold yellow"
     if answer.unread:

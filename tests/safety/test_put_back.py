@@ -52,7 +52,9 @@ def test_one_slot_that_we_damaged_stops_all_unplugs_on_its_vm_until_it_is_cured(
     assert not any(ghost.present for ghost in ghosts)
 
 
-def test_a_slot_that_the_driver_takes_before_our_revert_pages_until_its_disk_has_left(lab, ghost):
+def test_a_slot_that_the_driver_takes_before_our_revert_pages_until_its_disk_has_left(
+    lab, ghost, command
+):
     world, newcomer = lab.world, lab.world.create_volume()
     ghost.vm.unplug_fault = "busy"
 
@@ -69,6 +71,8 @@ def test_a_slot_that_the_driver_takes_before_our_revert_pages_until_its_disk_has
     assert "put back" not in detail
     assert exposed(started.run(30 * MINUTE)) == [ghost.slot]
     assert "may yet eject" in lab.events("SlotExposed")[0]["message"]
+    run = command("explain", "worker-1")
+    assert (run.status, run.says("may lose a disk"), run.says("qm start 201")) == (1, True, True)
     ghost.vm.unplug_fault = None
     world.pod_goes(ghost.node, newcomer)
     world.settle()
