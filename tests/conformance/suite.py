@@ -1,5 +1,6 @@
 """Runs the checks, and prints each as a row of a Markdown table."""
 
+import signal
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from tests.conformance.scratch import Scratch, admit
 from tests.conformance.target import MismatchError, RefusedError, SkippedError, Target, Vm
 
 # The last four come of a reply that has another shape than we assume.
+_INTERRUPTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _FAILURES = (MismatchError, ApiError, HTTPError, LookupError, TypeError, ValueError, AttributeError)
 
 
@@ -74,10 +76,12 @@ def _results(vm: Vm, scratch: Scratch | None) -> Iterator[Result]:
         try:
             result = _judge(check.__doc__, check, scratch)
         finally:
+            usual = signal.pthread_sigmask(signal.SIG_BLOCK, _INTERRUPTS)
             cleaned = _judge("The scratch VM is left as it was", Scratch.restore, scratch)
             if cleaned.verdict != "ok":
                 print(cleaned)  # Here, so that it shows after a Ctrl-C too.
                 obstacle = "the scratch VM is not as it was"
+            signal.pthread_sigmask(signal.SIG_SETMASK, usual)
         yield Result(result.claim, "FAILED", result.detail or obstacle) if obstacle else result
 
 
