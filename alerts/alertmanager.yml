@@ -79,6 +79,12 @@ inhibit_rules:
     equal: [cluster, pve_cluster, vmid]
 
   - source_matchers:
+      - alertname="CsiGhostAttachRefused"
+    target_matchers:
+      - alertname="CsiGhostStuckAttaching"
+    equal: [cluster, pv]
+
+  - source_matchers:
       - alertname="CsiGhostStaleEntry"
     target_matchers:
       - alertname="CsiGhostDuplicateSlot"

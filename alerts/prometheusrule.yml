@@ -113,6 +113,18 @@ spec:
             command: 'ghostctl explain {{ $labels.k8s_node | reReplaceAll "[^a-zA-Z0-9./-]" "_" }}'
             runbook: docs/runbooks.md#csighostslotconflict
 
+        # A refusal keeps the pod from the wrong disk, and asks for its own cure. One that stays pages.
+        - alert: CsiGhostAttachRefused
+          expr: max by (kind, pve_cluster, vmid, k8s_node, slot, volume, pv, claim_namespace, claim) (csi_ghost_finding{kind="attach_refused"})
+          for: 10m
+          keep_firing_for: 10m
+          labels: {severity: critical, namespace: csi-ghost}
+          annotations:
+            summary: The attach check keeps a pod waiting.
+            description: "The attach of {{ $labels.volume }} to {{ $labels.slot }} of VM {{ $labels.vmid }} ({{ $labels.k8s_node }}) is refused, and nothing has cured the slot. Its pod cannot start.{{ with $labels.claim }} Claim: {{ $labels.claim_namespace }}/{{ . }}.{{ end }}"
+            command: 'ghostctl explain {{ or (and $labels.claim (print $labels.claim_namespace "/" $labels.claim)) $labels.k8s_node | reReplaceAll "[^a-zA-Z0-9./-]" "_" }}'
+            runbook: docs/runbooks.md#csighostattachrefused
+
         - alert: CsiGhostMissingDisk
           expr: max by (kind, pve_cluster, vmid, k8s_node, slot, volume, pv, claim_namespace, claim) (csi_ghost_finding{kind="missing_disk"})
           for: 1m
@@ -594,3 +606,31 @@ spec:
             description: "The clocks are {{ $value | humanizeDuration }} apart. Caps, pauses and fences follow the API server's, so check that one first."
             command: ghostctl doctor --role remediator
             runbook: docs/runbooks.md#csighostclockskew
+
+        # `for` outlasts the range, so one bad moment never fires. Ignored nodes and volumes count as
+        # unchecked too, hence a share and not a count.
+        - alert: CsiGhostAttachesUnchecked
+          expr: |
+            sum(increase(csi_ghost_attach_checks_total{verdict="unchecked"}[1h]))
+              / sum(increase(csi_ghost_attach_checks_total{verdict!="refused"}[1h])) > 0.25
+          for: 1h5m
+          labels: {severity: warning, namespace: csi-ghost}
+          annotations:
+            summary: The attach check keeps passing attaches that it cannot judge.
+            description: "For over an hour, more than a quarter of all attaches have passed unchecked. A pod could mount another volume's disk."
+            command: ghostctl doctor --role remediator
+            runbook: docs/runbooks.md#csighostattachesunchecked
+
+        # Every replica sees each attach complete, but only one is asked about it. The margin is for a
+        # replica that ends before its last scrape, and for an attach that a person let through.
+        - alert: CsiGhostAttachCheckBypassed
+          expr: |
+            max(increase(csi_ghost_attaches_seen_total[1h]))
+              > 2 * sum(increase(csi_ghost_attach_checks_total{verdict!="refused"}[1h])) + 1.5
+          for: 15m
+          labels: {severity: warning, namespace: csi-ghost}
+          annotations:
+            summary: Attaches do not reach the attach check.
+            description: "Most attaches of the last hour completed with no check. The API server cannot reach the remediator, or does not trust its certificate."
+            command: ghostctl doctor --role remediator
+            runbook: docs/runbooks.md#csighostattachcheckbypassed

@@ -82,6 +82,10 @@ class Right(Struct, frozen=True):
 
 
 READ_RIGHTS = tuple(Right("list", kind) for kind in (NODES, CSI_NODES, VOLUMES, ATTACHMENTS))
+ATTACH_CHECK_RIGHTS = (
+    *(Right("get", right.resource) for right in READ_RIGHTS),
+    Right("patch", ATTACHMENTS),
+)
 WATCH_RIGHTS = tuple(Right("watch", right.resource) for right in READ_RIGHTS)
 
 

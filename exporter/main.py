@@ -42,6 +42,9 @@ class Exporter:
     def routes(self) -> list[web.RouteDef]:
         return self._site.routes()
 
+    def other_sites(self) -> list[app.Site]:
+        return []
+
     def metrics(self) -> bytes:
         publication = self.refresher.latest()
         self._stale.set(publication.is_stale)
@@ -60,7 +63,7 @@ class Exporter:
 
 def main() -> None:
     about = "Exports the ghost disks and other slot problems of Kubernetes nodes on Proxmox."
-    app.run("csi-ghost-exporter", about, PORT, lambda s: Exporter(s, SystemClock()))
+    app.run("csi-ghost-exporter", about, {app.WEB_FLAG: PORT}, lambda s: Exporter(s, SystemClock()))
 
 
 if __name__ == "__main__":

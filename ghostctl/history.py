@@ -50,7 +50,11 @@ def run(
         for act in acts:
             show_attempt(terminal, act, settings, ledger.can_undo(act, now))
         rehearsed = sum(act.outcome is Outcome.DRY_RUN for act in acts)
-        tally = f"{counted(len(acts) - rehearsed, 'attempt')}, and {rehearsed} in a dry run."
+        refused = sum(act.outcome is Outcome.REFUSED for act in acts)
+        tally = (
+            f"{counted(len(acts) - rehearsed - refused, 'attempt')}, and {rehearsed} in a dry run."
+        )
+        tally += f" The attach check made {counted(refused, 'refusal')}." if refused else ""
         terminal.heading(tally if acts else "Nothing is on record.")
     return Exit.OK
 

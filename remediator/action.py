@@ -4,18 +4,21 @@ An action turns what a look shows of a VM into subjects. Each subject has a plan
 may hold it, and the write to make once none does. Only `turn.py` sends a write.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from csi_ghost.diagnosis.findings import Finding, Kind
 from csi_ghost.diagnosis.report import NodeVm, Report
 from csi_ghost.hazards.reasons import Reason
+from csi_ghost.hazards.mounting import Cure, cure_of
 from csi_ghost.kube.objects import Claim, Cluster
 from csi_ghost.ledger.entries import Attempt, Disk, Exposure
 from csi_ghost.ledger.ledger import Ledger
 from csi_ghost.ledger.scope import Scope
+from csi_ghost.proxmox.vms import Entry
 from remediator.case import Case, Hold, Policy
 from remediator.guards import FIRST, Guard
 from remediator.needs import Need
@@ -30,6 +33,7 @@ _FOR_EVERY_START = {
     Reason.BUDGET,
     Reason.DRY_RUN,
 }
+_SHORT_WAIT = 5
 
 
 class Write(Struct, frozen=True):
@@ -76,7 +80,7 @@ class Subject(Struct, frozen=True):
     """One thing that an action would do. `aim` completes "it would be ...".
 
     `attempt` is set if one is under way. What `is_unasked` needs no request: it finishes or takes
-    back something of ours. `least_wait` lengthens `confirm_after`.
+    back something of ours. `wait` takes the place of `confirm_after`.
     """
 
     disk: Disk
@@ -87,7 +91,7 @@ class Subject(Struct, frozen=True):
     attempt: Attempt | None = None
     is_unasked: bool = False
     needs: Sequence[Need] = ()
-    least_wait: float = 0
+    wait: float | None = None
 
 
 class Scene(Struct, frozen=True):
@@ -103,6 +107,26 @@ class Scene(Struct, frozen=True):
 
     def of_kind(self, *kinds: Kind) -> list[Finding]:
         return [finding for finding in self.findings if finding.kind in kinds]
+
+    def refusals(self, *cures: Cure) -> Iterator[tuple[Finding, Entry]]:
+        """The refused attaches that one of these would cure, each in the slot of its entry."""
+        attachments = {va.name: va for va in self.vm.attachments if va.volume}
+        for finding in self.of_kind(Kind.ATTACH_REFUSED):
+            if va := attachments.get(finding.attachment or ""):
+                cure, entry = cure_of(self.vm, va, self.cluster)
+                if entry and cure in cures:
+                    yield replace(finding, slot=entry.slot), entry
+
+    def old_disks(self) -> Iterator[tuple[Finding, Entry]]:
+        """The conflicts in which a refused volume is pending over another disk."""
+        conflicts = {finding.slot: finding for finding in self.of_kind(Kind.SLOT_CONFLICT)}
+        entries = (entry for _, entry in self.refusals(Cure.OLD_DISK))
+        return ((conflicts[entry.slot], entry) for entry in entries if entry.slot in conflicts)
+
+    @property
+    def short_wait(self) -> float:
+        """For the cure of a refusal. The check has confirmed the fault once, and a pod waits."""
+        return min(self.policy.settings.confirm_after, _SHORT_WAIT)
 
     def under_way(self, action: str) -> list[Attempt]:
         return [

@@ -1,7 +1,7 @@
 """Tells people what was done and what is held: in the log, and as Events on Node and claim."""
 
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from itertools import islice
 
 from msgspec import Struct
@@ -9,6 +9,7 @@ from msgspec import Struct
 from csi_ghost.clock import Clock, rfc3339
 from csi_ghost.errors import ApiError
 from csi_ghost.hazards.reasons import Reason
+from csi_ghost.kube.objects import Pod
 from csi_ghost.kube.writer import Kube
 from csi_ghost.ledger.entries import DETACH, Attempt, Disk, Exposure, Outcome
 from csi_ghost.logs import log
@@ -96,6 +97,15 @@ class Announcer:
         events = self._events(disk, f"{exposure.attempt}/exposed", "SlotExposed", message, True)
         self._queue = events | self._queue
 
+    def refused(self, refusal: Attempt, pods: Iterable[Pod]) -> None:
+        disk, is_live = refusal.disk, refusal.outcome is Outcome.REFUSED
+        log.warning("attach refused", dry_run=not is_live, detail=refusal.detail, **_fields(disk))
+        reason = "AttachRefused" if is_live else "AttachWouldRefuse"
+        verb = "Refused" if is_live else "In a live run, csi-ghost would have refused"
+        message = f"{verb} the attach of {disk.volume} to {disk.vm}: {refusal.detail}."
+        topic = f"{refusal.attachment_uid}/{refusal.detail}"
+        self._queue = self._events(disk, topic, reason, message, True, pods) | self._queue
+
     def flush(self) -> bool:
         """Send a batch. True if more are waiting and the API server is taking them."""
         for name, event in list(islice(self._queue.items(), _BATCH)):
@@ -109,16 +119,27 @@ class Announcer:
         return bool(self._queue)
 
     def _events(
-        self, disk: Disk, topic: str, reason: str, message: str, is_warning: bool
+        self,
+        disk: Disk,
+        topic: str,
+        reason: str,
+        message: str,
+        is_warning: bool,
+        pods: Iterable[Pod] = (),
     ) -> dict[str, _Event]:
         """Named after their topic, so that replicas and repeats share one Event."""
         objects = [{"kind": "Node", "name": disk.k8s_node, "uid": disk.node_uid}]
         if disk.claim:
             claim = {"name": disk.claim, "namespace": disk.claim_namespace, "uid": disk.claim_uid}
             objects.append({"kind": "PersistentVolumeClaim", **claim})
+        objects += (
+            {"kind": "Pod", "name": p.name, "namespace": p.namespace, "uid": p.uid} for p in pods
+        )
         events = {}
         for about in objects:
-            digest = hashlib.sha256(f"{disk}{topic}{about['kind']}".encode()).hexdigest()
+            digest = hashlib.sha256(
+                f"{disk}{topic}{about['kind']}{about['uid']}".encode()
+            ).hexdigest()
             event = _Event(about, reason, message, is_warning, self._clock.now())
             events[f"csi-ghost.{digest[:20]}"] = event
         return events

@@ -14,12 +14,15 @@ from csi_ghost.serving.pages import may_view
 from csi_ghost.settings import Settings
 from csi_ghost.text import printable
 from remediator.actions.catalogue import alerts_of
+from remediator.attach.check import AttachCheck
 from remediator.metrics import Metrics
 from remediator.observer import Observer
 from remediator.webhook import Webhook
 from remediator.worker import Worker
 
 PORT = 19622
+ATTACH_PORT = 19623
+_ATTACH_FLAG = "--attach.listen-address"
 # Long enough for an attempt that is under way to learn its outcome and lift its fence.
 _PATIENCE = 75
 
@@ -43,7 +46,10 @@ class Remediator:
         self._settings = settings
         self._observer = Observer(settings, clock, watch=True)
         self._metrics = Metrics(settings.remediator)
-        self.worker = Worker(settings, self._observer, self._metrics, clock)
+        self.check = None
+        if settings.attach_check.tls_cert_file:
+            self.check = AttachCheck(settings, self._observer, self._metrics, self._wake)
+        self.worker = Worker(settings, self._observer, self._metrics, clock, self.check)
         self.loop = Loop(self.worker.run_once, clock=clock)
         self._observer.on_progress(self.loop.beat)
         rules, engine = settings.remediator, self.worker.engine
@@ -61,6 +67,10 @@ class Remediator:
     def routes(self) -> list[web.RouteDef]:
         return [web.get("/", self._landing), web.post("/webhook", self._webhook.handle)]
 
+    def other_sites(self) -> list[app.Site]:
+        tls = self._settings.attach_check
+        return [app.Site(_ATTACH_FLAG, self.check.app(), tls)] if self.check else []
+
     def metrics(self) -> bytes:
         return self._metrics.render()
 
@@ -74,6 +84,9 @@ class Remediator:
         self.loop.stop(_PATIENCE)
         self._observer.close()
 
+    def _wake(self) -> None:
+        self.loop.wake()
+
     async def _landing(self, request: web.Request) -> web.Response:
         mode = self.worker.mode()
         notes = "".join(f"<p>{escape(printable(note))}</p>\n" for note in mode.notes)
@@ -86,7 +99,8 @@ class Remediator:
 
 def main() -> None:
     about = "Takes csi-ghost's alerts, confirms each finding itself, and repairs it under a cap."
-    app.run("csi-ghost-remediator", about, PORT, lambda s: Remediator(s, SystemClock()))
+    ports = {app.WEB_FLAG: PORT, _ATTACH_FLAG: ATTACH_PORT}
+    app.run("csi-ghost-remediator", about, ports, lambda s: Remediator(s, SystemClock()))
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ from csi_ghost.serving.app import base_registry
 from csi_ghost.settings import RemediatorSettings
 
 WEBHOOK_CODES = (200, 202, 400, 401, 413, 503)
+_VERDICTS = ("allowed", "refused", "would_refuse", "unchecked")
 _SETBACKS = (Outcome.FAILED, Outcome.REJECTED, Outcome.UNKNOWN)
 _OF_A_DETACH = (Outcome.DETACHED, *_SETBACKS)
 _DISK = ("pve_cluster", "vmid", "k8s_node", "slot", "volume", "claim_namespace", "claim")
@@ -66,6 +67,13 @@ class Metrics:
         for action in ACTIONS:
             enabled.labels(action).set(action in settings.actions)
             self.show_holds([], action)
+
+    def of_the_attach_check(self) -> tuple[Counter, Counter]:
+        """They are absent while the check is off, and its alerts are then silent."""
+        return (
+            self._counter("attach_checks", "Attaches that were checked.", verdict=_VERDICTS),
+            self._counter("attaches_seen", "Attaches that completed, checked or not."),
+        )
 
     def render(self) -> bytes:
         return generate_latest(self._registry)

@@ -7,6 +7,8 @@ from csi_ghost.permissions import (
     DETACH,
     LEASES,
     STORAGE_AUDIT,
+    ATTACH_CHECK_RIGHTS,
+    Right,
     missing_privilege,
     remediator_rights,
 )
@@ -18,8 +20,9 @@ def missing_permissions(observer: Observer, settings: Settings) -> list[str] | U
     """A dry run needs no fence, no Lease and no right to change a VM."""
     is_live = not settings.remediator.dry_run
     missing = []
-    for right in remediator_rights(settings.kubernetes.namespace):
-        if is_live or right.verb == "list" or right.resource not in (ATTACHMENTS, LEASES):
+    to_check = ATTACH_CHECK_RIGHTS if settings.attach_check.tls_cert_file else ()
+    for right in dict.fromkeys((*remediator_rights(settings.kubernetes.namespace), *to_check)):
+        if is_live or not _is_for_a_write(right):
             allowed = or_unknown(observer.kube.allows, right)
             if isinstance(allowed, Unknown):
                 return allowed
@@ -35,3 +38,9 @@ def missing_permissions(observer: Observer, settings: Settings) -> list[str] | U
             held = {privilege for its in paths.values() for privilege in its}
             missing += (missing_privilege(p, proxmox.identity) for p in required if p not in held)
     return missing
+
+
+def _is_for_a_write(right: Right) -> bool:
+    return right.resource == LEASES or (
+        right.resource == ATTACHMENTS and right.verb not in ("get", "list")
+    )

@@ -8,7 +8,16 @@ from msgspec.structs import replace
 from csi_ghost.clock import Clock
 from csi_ghost.errors import Unknown, or_unknown
 from csi_ghost.hazards.reasons import Reason
-from csi_ghost.ledger.entries import DETACH, GHOST_ALERT, Attempt, Held, Outcome, Presence, Request
+from csi_ghost.ledger.entries import (
+    ATTACH_CHECK,
+    DETACH,
+    GHOST_ALERT,
+    Attempt,
+    Held,
+    Outcome,
+    Presence,
+    Request,
+)
 from csi_ghost.ledger.ledger import Ledger
 from csi_ghost.ledger.mode import PRESENCE_EVERY, Mode, mode_of
 from csi_ghost.ledger.scope import Scope
@@ -17,6 +26,8 @@ from csi_ghost.settings import Settings
 from csi_ghost.text import one_line
 from remediator.action import Action
 from remediator.actions.catalogue import ACTIONS
+from remediator.attach.check import AttachCheck
+from remediator.attach.follow_up import FollowUp
 from remediator.case import Policy
 from remediator.engine import Engine, Progress
 from remediator.metrics import Metrics
@@ -31,10 +42,16 @@ _RIGHTS_CHECKED_EVERY = 5 * 60
 
 class Worker:
     def __init__(
-        self, settings: Settings, observer: Observer, metrics: Metrics, clock: Clock
+        self,
+        settings: Settings,
+        observer: Observer,
+        metrics: Metrics,
+        clock: Clock,
+        check: AttachCheck | None,
     ) -> None:
         policy = Policy(settings.remediator, is_service=True)
         self.engine = Engine(observer, policy, clock, metrics.count_attempt)
+        self._follow_up = check and FollowUp(check, self.engine, observer)
         self.why_unready: str | None = "the first read has not finished"
         self._ledger = Ledger()
         self._settings = settings
@@ -58,12 +75,19 @@ class Worker:
         if isinstance(ledger, Ledger):
             self._requests = ledger.open_requests(self._clock.now())
         asked = {action.name: self._scopes(action) for action in self._listed}
+        known = ledger if isinstance(ledger, Ledger) else self._ledger
+        asked[ATTACH_CHECK] = self._follow_up.scopes(known) if self._follow_up else []
         has_work = any(asked.values()) or isinstance(ledger, Unknown) or _has_loose_ends(ledger)
         if not has_work and self._clock.uptime() < self._idle_until:
             self._end_pass(ledger)
             return relaxed
 
+        looked_at = self._clock.now()
         steps = self.engine.work(asked, ledger)
+        if self._follow_up:
+            self._follow_up.after(steps[DETACH].look, known, looked_at)
+            asked[ATTACH_CHECK] = self._follow_up.scopes(known)
+            has_work |= bool(asked[ATTACH_CHECK])
         report = steps[DETACH].look.report
         self._show(steps)
         self._check_health(steps, ledger)
@@ -82,7 +106,7 @@ class Worker:
         reasons = {hold.reason for step in steps.values() for hold in step.holds.values()}
         is_queued = any(step.waiting or step.look.missed for step in steps.values())
         is_busy = Reason.UNCONFIRMED in reasons or is_queued or ledger.under_way()
-        return self.engine.poll_interval if is_busy else relaxed
+        return self.engine.poll_interval if is_busy or asked[ATTACH_CHECK] else relaxed
 
     def mode(self) -> Mode:
         """What this very process is doing, whichever replica wrote the ledger last."""

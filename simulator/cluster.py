@@ -17,6 +17,7 @@ from simulator.vm import Device, Vm
 from simulator.witness import Removal, Witness
 
 DRIVER = manifests.DRIVER
+REFUSED = "attach.csi-ghost/refused"
 FENCE = "fence.csi-ghost"
 
 _WORKLOADS = (
@@ -305,7 +306,8 @@ class Cluster:
     def _has_attachment(self, vm: Vm, volid: str) -> bool:
         nodes = [node for node in self.nodes.values() if node.vm is vm]
         volumes = [volume for volume in self.volumes if volume.volid == volid]
-        return any(self.attachment(node, volume) for node in nodes for volume in volumes)
+        found = (self.attachment(node, volume) for node in nodes for volume in volumes)
+        return any(attachment and not is_refused(attachment) for attachment in found)
 
 
 def claimed_slot(attachment: Object) -> str | None:
@@ -313,3 +315,9 @@ def claimed_slot(attachment: Object) -> str | None:
     status = attachment["status"]
     lun = (status.get("attachmentMetadata") or {}).get("lun")
     return f"scsi{lun}" if lun and status["attached"] else None
+
+
+def is_refused(attachment: Object) -> bool:
+    """No pod can mount it, for as long as the annotation stands."""
+    notes = attachment["metadata"].get("annotations") or {}
+    return REFUSED in notes and not attachment["status"]["attached"]

@@ -9,6 +9,7 @@ from typing import Literal
 
 from simulator.access import Account
 from simulator.actors import Actor, step
+from simulator.admission import Admission
 from simulator.cluster import Node, Volume
 from simulator.drives import DRIVER_SLOTS, csi_drive, is_cdrom, owner_of, wwn
 from simulator.resources import Object
@@ -127,6 +128,8 @@ def _finish_task(vm: Vm) -> str:
 class Driver(Actor):
     """Each direction has three steps, and a later one does the earlier ones if need be."""
 
+    admission: Admission | None = None
+
     @step
     def begin_publish(self, node: Node, volume: Volume) -> bool:
         """Write the pending addition, and hold the VM's file lock until `finish`."""
@@ -170,7 +173,10 @@ class Driver(Actor):
             return self._report(found, "attachError", error)
         metadata = attachment_metadata(slot)
         status = {"attached": True, "attachmentMetadata": metadata, "attachError": None}
-        self._patch(found, {"status": status})
+        if self.admission:
+            self.admission.submit(found, status)
+        else:
+            self._patch(found, {"status": status})
         return True
 
     @step
@@ -188,7 +194,7 @@ class Driver(Actor):
         found = self.cluster.attachment(node, volume)
         if not found or found["status"]["attached"] or "deletionTimestamp" in found["metadata"]:
             return None
-        return found
+        return None if self.admission and self.admission.is_waiting(found) else found
 
     def _to_unpublish(self, node: Node, volume: Volume) -> Object | None:
         found = self.cluster.attachment(node, volume)

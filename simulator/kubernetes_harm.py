@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from simulator.cluster import DRIVER, FENCE
+from simulator.cluster import DRIVER, FENCE, REFUSED
 from simulator.resources import Object
 from simulator.store import Store, merge
 
@@ -17,10 +17,22 @@ def harm_of(store: Store, verb: str, plural: str, old: Object | None, new: Objec
     if plural == "csinodes" and not (before and _only_limits(before, new)):
         yield f"{verb} of CSINode {name}, beyond keeping its count at or under the original"
     if plural == "volumeattachments" and new["spec"]["attacher"] != FENCE:
+        if before and _only_refuses(before, new):
+            return
         if not (before and _only_asks_again(before, new)):
             yield f"{verb} of VolumeAttachment {name}, which is no fence"
         elif pod := next(_running_pods(store, new), None):
             yield f"{verb} of VolumeAttachment {name}, whose pod {pod} is running"
+
+
+def _only_refuses(old: Object, new: Object) -> bool:
+    def rest(attachment: Object) -> Object:
+        notes = {**attachment["metadata"].get("annotations", {}), REFUSED: None}
+        return attachment | {
+            "metadata": attachment["metadata"] | {"annotations": notes, "resourceVersion": ""}
+        }
+
+    return bool(old["spec"]["attacher"] == DRIVER and rest(old) == rest(new))
 
 
 def _only_asks_again(old: Object, new: Object) -> bool:

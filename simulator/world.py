@@ -8,9 +8,11 @@ from typing import Literal
 
 from simulator import scheduler
 from simulator.actors import Controller, Kubelet
+from simulator.admission import Admission
 from simulator.cluster import FENCE, Cluster, Node, Volume
 from simulator.device import LONG_AGO
 from simulator.driver import Driver, Leftover
+from simulator.resources import Object
 from simulator.store import timestamp
 from simulator.vm import DiskState, UnplugFault, Vm
 
@@ -69,6 +71,16 @@ class World(Cluster):
         with self.lock:
             _run_out(self.steps())
 
+    def admit_through(self, webhook: Callable[[Object], Object | None]) -> None:
+        """From now on, an attach completes only in `settle_reviews`."""
+        self.driver.admission = Admission(self, webhook)
+
+    def settle_reviews(self) -> None:
+        """`settle`, with the attaches that wait for the webhook. Do not hold the lock."""
+        self.settle()
+        while self.driver.admission and self.driver.admission.deliver():
+            self.settle()
+
     def attach(
         self,
         node: Node | str,
@@ -82,7 +94,8 @@ class World(Cluster):
     ) -> Disk:
         """A live disk, from pod to mount. With `fail` the hot-plug fails and nothing is mounted.
 
-        Unlike the driver left to itself, this does not reuse the slot of a hidden ghost.
+        Unlike the driver left to itself, this does not reuse the slot of a hidden ghost, and no
+        webhook is asked.
         """
         with self.lock:
             node = self.node(node)
@@ -90,7 +103,9 @@ class World(Cluster):
             slot = slot or node.vm.slot_of(volume.volid) or node.vm.empty_slot()
             self.pod_comes(node, volume, ephemeral=ephemeral)
             self.controller.attach(node, volume)
+            admission, self.driver.admission = self.driver.admission, None
             self.driver.publish(node, volume, slot=slot, fail=fail)
+            self.driver.admission = admission
             self.controller.report_attached(node, volume)
             self.kubelet.report_in_use(node, volume)
             if mount:

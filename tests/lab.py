@@ -1,16 +1,19 @@
 """The real services against the simulator, over real HTTP and on a virtual clock."""
 
 import asyncio
+import dataclasses
+import io
 import json
 import threading
 import time
+from pathlib import Path
 
 from aiohttp.test_utils import TestClient, TestServer
 from prometheus_client.parser import text_string_to_metric_families
 
 from csi_ghost.ledger.scope import Scope
 from csi_ghost.serving.app import build_app
-from csi_ghost.settings import load_settings
+from csi_ghost.settings import WebSettings, load_settings
 from exporter.main import Exporter
 from remediator.main import Remediator
 from remediator.observer import Observer
@@ -114,6 +117,20 @@ class Replica:
 
         return asyncio.run(deliver())
 
+    def post_review(self, review):
+        """Returns the status and the reply. Bytes are sent as they are."""
+
+        async def deliver():
+            async with TestClient(TestServer(self.service.check.app())) as client:
+                body = review if isinstance(review, bytes) else json.dumps(review).encode()
+                reply = await client.post("/attach", data=io.BytesIO(body))
+                return reply.status, await reply.json() if reply.status == 200 else None
+
+        return asyncio.run(deliver())
+
+    def review(self, review):
+        return self.post_review(review)[1]
+
     def notify_all(self, *nodes):
         """Every alert that drives an action, true or not."""
         return self.notify(*({"alertname": a, "k8s_node": n} for a in ALERTS for n in nodes))
@@ -202,6 +219,13 @@ class Lab:
         self._open.append(replica.service.stop)
         return replica
 
+    def checking(self, **rules):
+        """A remediator whose attach check the world's API server asks."""
+        live = {"dry_run": False, "allow_unauthenticated": True, "actions": list(ACTIONS)}
+        replica = self.remediator(with_check(self.settings(remediator=live | rules)))
+        self.world.admit_through(replica.review)
+        return replica
+
     @property
     def puts(self):
         return [put for region in self.sim.regions.values() for put in region.requests("PUT")]
@@ -236,3 +260,9 @@ class Lab:
 
 def kinds(report):
     return sorted(finding.kind for finding in report.findings)
+
+
+def with_check(settings):
+    """The files are read only by a service that listens."""
+    tls = WebSettings(Path("tls.crt"), Path("tls.key"), "attach_check")
+    return dataclasses.replace(settings, attach_check=tls)

@@ -6,7 +6,7 @@ from itertools import takewhile
 
 from msgspec.structs import replace
 
-from csi_ghost.advice import attachments, disks, obstacles, slots
+from csi_ghost.advice import attachments, disks, obstacles, refusals, slots
 from csi_ghost.advice.case import Case, Scene
 from csi_ghost.advice.context import Context
 from csi_ghost.advice.steps import Advice, Step, decide, look
@@ -35,6 +35,7 @@ _ON_A_VM: Mapping[Kind, Callable[[Case, NodeVm], Advice]] = {
 }
 _ANYWHERE: Mapping[Kind, Callable[[Case], Advice]] = {
     Kind.UNSUPPORTED_DRIVER: obstacles.unsupported_driver,
+    Kind.ATTACH_REFUSED: refusals.attach_refused,
     Kind.INCOMPLETE_ATTACHMENT: disks.incomplete_attachment,
     Kind.STUCK_ATTACHING: attachments.stuck,
     Kind.STUCK_DETACHING: attachments.stuck,
@@ -157,9 +158,13 @@ def _cure(case: Case) -> Advice:
     finding = case.finding
     if finding.kind in _ANYWHERE:
         return _ANYWHERE[finding.kind](case)
+    vm = case.scene.vms[finding.vm]
+    refused = case.in_slot(finding.slot, Kind.ATTACH_REFUSED)
+    if refused and all(va.slot != finding.slot for va in vm.attachments):
+        return refusals.attach_refused(refused)
     if finding.kind is Kind.DAMAGED_SLOT:
         case = case.in_slot(finding.slot, Kind.SLOT_CONFLICT) or case
-    return _ON_A_VM[case.finding.kind](case, case.scene.vms[finding.vm])
+    return _ON_A_VM[case.finding.kind](case, vm)
 
 
 def _unless_forbidden(case: Case, advice: Advice) -> Advice:

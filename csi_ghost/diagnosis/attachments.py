@@ -14,9 +14,10 @@ def attachment_findings(
     node: str, vm: VmId | None, cluster: Cluster, now: float
 ) -> Iterator[Finding]:
     for va in cluster.attachments.get(node, ()):
+        slot = va.refusal.slot if va.refusal and va.is_refused else va.slot
         for kind, detail, cause in _troubles(va, node in cluster.nodes, now):
             yield Finding(
-                kind, detail, vm, node, va.slot, va.volume, va.pv, attachment=va.name, cause=cause
+                kind, detail, vm, node, slot, va.volume, va.pv, attachment=va.name, cause=cause
             )
     for fence in cluster.fences:
         if fence.node == node and fence.expires_at < now:
@@ -38,6 +39,11 @@ def _troubles(va: Attachment, node_exists: bool, now: float) -> Iterator[tuple[K
                 "mount the volume. A reattach is under way, or was interrupted."
             )
             yield Kind.INCOMPLETE_ATTACHMENT, detail, ""
+        return
+    if va.refusal and va.is_refused:
+        error = f" The driver says: {va.error}" if va.error else ""
+        detail = f"csi-ghost keeps its pod from mounting it: {va.refusal.why}.{error}"
+        yield Kind.ATTACH_REFUSED, detail, va.refusal.fault
         return
     if va.deleted_at is None:
         kind, doing, age = Kind.STUCK_ATTACHING, "attaching", now - va.created_at

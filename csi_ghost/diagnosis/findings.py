@@ -15,6 +15,7 @@ class Kind(StrEnum):
 
     UNSUPPORTED_DRIVER = "unsupported_driver"
     SLOT_CONFLICT = "slot_conflict"
+    ATTACH_REFUSED = "attach_refused"
     MISSING_DISK = "missing_disk"
     HALF_ATTACHED = "half_attached"
     NOT_IN_QEMU = "not_in_qemu"
@@ -49,7 +50,7 @@ class Damage(StrEnum):
 class Cause(StrEnum):
     """How a finding came about, where its kind has several ways and the advice differs.
 
-    That of a `damaged_slot` is its `Damage`.
+    That of a `damaged_slot` is its `Damage`, and that of an `attach_refused` its `Fault`.
     """
 
     # ghost, missing_disk

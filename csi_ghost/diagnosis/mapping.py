@@ -13,7 +13,7 @@ from msgspec import Struct
 from csi_ghost.diagnosis.snapshot import Snapshot, VmState
 from csi_ghost.errors import Unknown
 from csi_ghost.kube.objects import Node
-from csi_ghost.proxmox.vms import VmId
+from csi_ghost.proxmox.vms import Vm, VmId
 from csi_ghost.settings import Settings
 
 _BY_ID = re.compile(r"proxmox://([^/]*)/([0-9]{1,9})")
@@ -123,13 +123,13 @@ class _Search:
     def _doubt(self, name: str, hints: Hints, match: VmState) -> str:
         """What may still be wrong with the only match."""
         if not hints.vmids:
-            has_rival = any(_resembles(unread, name) for unread in self._by_uuid[None])
-            if self._blind_spot(hints) and (has_rival or not _resembles(match, name)):
+            has_rival = any(resembles(unread.vm, name) for unread in self._by_uuid[None])
+            if self._blind_spot(hints) and (has_rival or not resembles(match.vm, name)):
                 return f"{match.vm.id} has its uuid, but may be a copy of an unreadable VM"
         # With no uuid to compare, an id means something only within the right region.
         if hints.uuids == {match.uuid} or hints.region in self._regions or match.uuid is None:
             return ""
-        if hints.region and not _resembles(match, name):
+        if hints.region and not resembles(match.vm, name):
             return f"its region {hints.region} is not in the settings, and no uuid confirms the VM"
         if self._blind_spot(hints):
             return "a region that cannot be read may have a VM with the same id"
@@ -152,8 +152,8 @@ class _Search:
         return Placement(None, doubt)
 
 
-def _resembles(state: VmState, node: str) -> bool:
-    return state.vm.name.partition(".")[0] == node.partition(".")[0]
+def resembles(vm: Vm, node: str) -> bool:
+    return vm.name.partition(".")[0] == node.partition(".")[0]
 
 
 def _without_shared_vms(

@@ -41,7 +41,7 @@ def use_hazards(
     if isinstance(pods, Sequence):
         found += map(_wanted_by, pods_using(pvs, pods))
     found += _claims(vm, entry, cluster)
-    found += _in_the_guest(vm, entry, since_write, quiet_for)
+    found += guest_hazards(vm, entry, since_write, quiet_for)
     if not isinstance(pods, Sequence) and any(pv.claim for pv in pvs):
         cause = pods.cause if pods else "the node's pods were not listed"
         found.append(unknown(Sign.PODS_UNKNOWN, cause))
@@ -96,8 +96,8 @@ def _claims(vm: NodeVm, entry: Entry, cluster: Cluster) -> Iterator[Hazard]:
             yield claimed(va, Sign.FORMER_NODE_NAME, detail)
 
 
-def _in_the_guest(
-    vm: NodeVm, entry: Entry, since_write: float, quiet_for: float
+def guest_hazards(
+    vm: NodeVm, entry: Entry, since_write: float, quiet_for: float = QUIET_FOR
 ) -> Iterator[Hazard]:
     slot, status = entry.slot, vm.status
     writes, idle = (status.writes or {}, status.idle) if isinstance(status, VmStatus) else ({}, {})
@@ -110,7 +110,7 @@ def _in_the_guest(
         detail = f"the guest wrote to it {lately}"
         yield Hazard(Reason.GUEST_WRITING, Sign.SEEN_WRITING, detail, slot=slot)
     # The driver asks for a removal only after the unmount, so earlier I/O is no sign of use.
-    elif not entry.pending_delete and writes.get(slot) and idle.get(slot, math.inf) <= quiet_for:
+    elif not entry.was_let_go and writes.get(slot) and idle.get(slot, math.inf) <= quiet_for:
         detail = f"the guest has written to it, and read or wrote it {lately}"
         yield Hazard(Reason.GUEST_WRITING, Sign.NOT_IDLE, detail, slot=slot)
     # Deleting a pending entry unplugs nothing, so the disk would stay in the guest, unlisted.

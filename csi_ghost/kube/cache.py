@@ -29,6 +29,7 @@ class ClusterSource:
         listed = (kinds.NODE, kinds.CSI_NODE, kinds.VOLUME, kinds.ATTACHMENT)
         self._mirrors: list[Mirror[Any]] = [Mirror(kube, kind, watch=watch) for kind in listed]
         self._volumes = self._mirrors[listed.index(kinds.VOLUME)]
+        self.attachment_listeners = self._mirrors[listed.index(kinds.ATTACHMENT)].listeners
         self._early_volumes: Future[list[Volume]] | None = None
         self._pods: dict[str, tuple[Mirror[Pod], float]] = {}
         self._joiner = Joiner()

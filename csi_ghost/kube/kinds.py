@@ -24,8 +24,9 @@ from csi_ghost.kube.objects import (
     Pod,
     Volume,
 )
-from csi_ghost.kube.reader import PAGE_SIZE, KubeReader, Page
+from csi_ghost.kube.reader import PAGE_SIZE, KubeReader, Page, decode
 from csi_ghost.permissions import ATTACHMENTS, CSI_NODES, NODES, PODS, VOLUMES, Resource, Right
+from csi_ghost.refusals import ALLOWED, REFUSED, Refusal
 from csi_ghost.text import one_line
 from csi_ghost.volumes import DRIVER, SLOTS, VolumeId
 
@@ -89,6 +90,10 @@ class Kind(Generic[T]):
                     # The name that the object holds, rather than a copy of it.
                     listing.items[kept.name if key == kept.name else key] = kept
         return listing
+
+    def get(self, kube: KubeReader, name: str) -> T | None:
+        data = kube.get(self.resource, name, self.namespace)
+        return None if data is None else self.keep(decode(data, self.shape))
 
 
 def where(path: str, value: str) -> dict[str, str]:
@@ -160,6 +165,8 @@ def _attachment(item: wire.Attachment) -> Attachment:
     inline = source.inline_volume_spec and source.inline_volume_spec.csi
     lun = status.attachment_metadata.lun if status.attachment_metadata else ""
     error = status.detach_error if meta.deletion_timestamp else status.attach_error
+    notes = meta.annotations or {}
+    is_refused = REFUSED in notes and notes.get(ALLOWED) != "true"
     return Attachment(
         name=meta.name,
         uid=meta.uid,
@@ -173,6 +180,7 @@ def _attachment(item: wire.Attachment) -> Attachment:
         error=one_line(error.message) if error else "",
         resource_version=meta.resource_version,
         has_metadata=status.attachment_metadata is not None,
+        refusal=Refusal.parse(notes[REFUSED]) if is_refused else None,
     )
 
 

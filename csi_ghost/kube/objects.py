@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
+from csi_ghost.refusals import Refusal
 from csi_ghost.text import printable
 from csi_ghost.volumes import Slot, VolumeId
 
@@ -66,6 +67,12 @@ class Attachment(Struct, frozen=True, gc=False):
     error: str
     resource_version: str = ""
     has_metadata: bool = False
+    # Its annotation, unless a person has let the attach through.
+    refusal: Refusal | None = None
+
+    @property
+    def is_refused(self) -> bool:
+        return self.refusal is not None and not self.attached and self.deleted_at is None
 
     @property
     def is_settled(self) -> bool:

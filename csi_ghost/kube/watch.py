@@ -8,7 +8,7 @@ Nothing here shows that the server's own watch is prompt. So a copy only ever ra
 """
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Generic
 
 import msgspec
@@ -55,7 +55,9 @@ class Mirror(Generic[T]):
     def __init__(self, kube: KubeReader, kind: Kind[T], *, watch: bool) -> None:
         self.kind = kind
         self._kube = kube
-        self._feed = _Feed(kube, kind, Listing({}, ""))
+        # The watch's thread gives them each object before and after a change. A list does not.
+        self.listeners: list[Callable[[T | None, T | None], None]] = []
+        self._feed = _Feed(kube, kind, Listing({}, ""), self.listeners)
         self._listed_at = kube.clock.uptime()
         self._watch_from = kube.clock.uptime() if watch else float("inf")
 
@@ -85,7 +87,7 @@ class Mirror(Generic[T]):
         self._feed.stop()
         listing = self.kind.list(self._kube, self.known)
         listed = listing.in_order()
-        self._feed = _Feed(self._kube, self.kind, listing)
+        self._feed = _Feed(self._kube, self.kind, listing, self.listeners)
         self._listed_at = self._kube.clock.uptime()
         if self._kube.clock.uptime() >= self._watch_from:
             try:
@@ -104,7 +106,14 @@ class Mirror(Generic[T]):
 class _Feed(Generic[T]):
     """One listing, and the watches that carry it on."""
 
-    def __init__(self, kube: KubeReader, kind: Kind[T], listing: Listing[T]) -> None:
+    def __init__(
+        self,
+        kube: KubeReader,
+        kind: Kind[T],
+        listing: Listing[T],
+        listeners: Sequence[Callable[[T | None, T | None], None]],
+    ) -> None:
+        self._listeners = listeners
         self.listing = listing
         self.stream: Stream | None = None  # set while a thread follows it
         self._kube = kube
@@ -185,6 +194,8 @@ class _Feed(Generic[T]):
             return
         item = decode(event.object, self._kind.shape)
         kept = None if event.type == "DELETED" else self._kind.keep(item)
+        for listener in self._listeners:
+            listener(self.listing.items.get(key_of(item.metadata)), kept)
         with self._mutex:
             self.listing.put(key_of(item.metadata), kept)
         self.listing.version = item.metadata.resource_version

@@ -11,6 +11,7 @@ from csi_ghost.proxmox.vms import VmId
 
 DETACH = "detach"
 UNDO = "undo"
+ATTACH_CHECK = "attach_check"
 GHOST_ALERT = "CsiGhostDisk"
 REQUEST_LIFE = 6 * 3600
 # How long an attempt keeps the same one from being made again.
@@ -33,6 +34,8 @@ class Outcome(StrEnum):
     REJECTED = auto()
     UNKNOWN = auto()
     DRY_RUN = auto()
+    # Only of the attach check.
+    REFUSED = auto()
 
 
 class Disk(Stored, frozen=True):

@@ -30,7 +30,7 @@ from csi_ghost.ledger.entries import (
 )
 from csi_ghost.ledger.scope import Scope
 from csi_ghost.proxmox.vms import VmId
-from csi_ghost.volumes import SLOTS, Slot
+from csi_ghost.volumes import SLOTS, Slot, VolumeId
 
 T = TypeVar("T", Attempt, Held)
 
@@ -108,6 +108,11 @@ class Ledger(Stored, frozen=True):
         """Those of the VM's damaged slots in which a detach of ours went wrong."""
         ours = {a.disk.slot for a in self.attempts_of(DETACH) if a.went_wrong and a.disk.vm == vm}
         return sorted(slot for slot in damaged if str(slot) in ours)
+
+    def may_yet_remove(self, vm: VmId, volume: VolumeId, now: float) -> bool:
+        """Whether a reattach's delete of this disk is under way, or went unanswered."""
+        its = (a for a in self.attempts_of("reattach") if a.disk.vm == vm)
+        return any(a.disk.volume == str(volume) and a.drive and a.may_yet_land(now) for a in its)
 
     def last_detach_failed(self, vm: VmId) -> bool:
         return any(backoff.vm == vm for backoff in self.backoffs)
@@ -196,6 +201,13 @@ class Ledger(Stored, frozen=True):
         for attempt in attempts:
             known.setdefault((attempt.action, attempt.disk.key), attempt)
         return replace(self, rehearsals=tuple(known.values())[-_MOST_KEPT:])
+
+    def with_refusals(self, refusals: Iterable[Attempt]) -> Self:
+        """The attacher tries again and again, so each cause is listed once for an attachment."""
+        known: dict[tuple[str, str], Attempt] = {}
+        for refusal in (*self.refusals, *refusals):
+            known.setdefault((refusal.attachment_uid, refusal.detail), refusal)
+        return replace(self, refusals=tuple(known.values())[-_MOST_KEPT:])
 
     def with_pause(self, pause: Pause) -> Self:
         """It replaces none, or a short pause could end a colleague's long one."""

@@ -29,7 +29,7 @@ def parse(devices: str, nodes: str, pci: str) -> QemuView:
     # Every machine has a PCI bus, so a reply without one did not come from the monitor.
     if "Bus " not in pci:
         raise ApiError("QEMU's monitor did not list its devices")
-    attached = {SLOTS[key]: _file(text) for text, key in _devices(devices) if key in SLOTS}
+    attached = open_files(devices)
 
     def without_a_disk(keys: list[str]) -> frozenset[Slot]:
         return frozenset(SLOTS[key] for key in keys if key in SLOTS).difference(attached)
@@ -39,6 +39,11 @@ def parse(devices: str, nodes: str, pci: str) -> QemuView:
     if is_shared and not attached:
         leftover = DRIVER_SLOTS
     return QemuView(attached, without_a_disk(_NODE.findall(nodes)), leftover, is_shared)
+
+
+def open_files(devices: str) -> dict[Slot, str]:
+    """From `info block`."""
+    return {SLOTS[key]: _file(text) for text, key in _devices(devices) if key in SLOTS}
 
 
 def _devices(output: str) -> Iterator[tuple[str, str]]:

@@ -67,6 +67,10 @@ class ProxmoxReader:
         with self._at_the_monitor:
             return monitor.parse(*(self._info(vm, command) for command in monitor.COMMANDS))
 
+    def open_files(self, vm: Vm) -> Mapping[Slot, str]:
+        """Ask only a QEMU that has just answered."""
+        return monitor.open_files(self._info(vm, monitor.COMMANDS[0]))
+
     def mounts(self, vm: Vm) -> Mapping[Slot, Sequence[str]]:
         """Raw block use and other mount namespaces do not show, so absence proves nothing."""
         return replies.decode_mounts(self._api.get(f"{vm_path(vm)}/agent/get-fsinfo"))

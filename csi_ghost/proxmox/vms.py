@@ -52,6 +52,12 @@ class Entry(Struct, frozen=True, gc=False):
         return (self.replacement or self.drive).is_placeholder
 
     @property
+    def was_let_go(self) -> bool:
+        """The driver has asked for its removal, or has since chosen its slot for another disk."""
+        waiting = self.replacement
+        return self.pending_delete or (waiting is not None and waiting.wwn == self.slot.driver_wwn)
+
+    @property
     def is_leaving(self) -> bool:
         """It is hidden by a pending removal, or covered by our placeholder. A start drops it."""
         return self.pending_delete or self.is_quarantined

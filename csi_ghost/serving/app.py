@@ -5,10 +5,10 @@ import asyncio
 import os
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import NoReturn, Protocol
+from typing import NamedTuple, NoReturn, Protocol
 
 from aiohttp import web
 from prometheus_client import CollectorRegistry, Gauge, ProcessCollector
@@ -22,6 +22,7 @@ from csi_ghost.serving.middleware import LARGEST_BODY, Admission, compress
 from csi_ghost.serving.tls import reload_certificate, server_context
 from csi_ghost.settings import Settings, WebSettings, load_settings
 
+WEB_FLAG = "--web.listen-address"
 _METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _CERTIFICATE_RELOAD = 60
 # aiohttp counts its keep-alive time from the connection's start, or the last reply, until the
@@ -30,12 +31,23 @@ _HEADER_TIMEOUT = 10
 _READ_BUFFER = 16 << 10  # of a body that no handler has asked for yet
 
 
+class Site(NamedTuple):
+    """What one port serves. `flag` sets its address."""
+
+    flag: str
+    app: web.Application
+    settings: WebSettings
+
+
 class Service(Protocol):
     """A service that takes POSTs may have `count_turned_away()`, called for each 503."""
 
     loop: Loop
 
     def routes(self) -> list[web.RouteDef]: ...
+
+    def other_sites(self) -> list[Site]:
+        """They are served until the service has stopped."""
 
     def metrics(self) -> bytes:
         """Runs on the event loop, so it must not read anything or take long."""
@@ -81,8 +93,11 @@ def _verdict(problem: str | None, state: str) -> web.Response:
     return web.Response(text=f"{state}\n")
 
 
-def run(name: str, about: str, port: int, build: Callable[[Settings], Service]) -> NoReturn:
-    flags = _parser(name, about, port).parse_args()
+def run(
+    name: str, about: str, ports: Mapping[str, int], build: Callable[[Settings], Service]
+) -> NoReturn:
+    """`ports` has each site's flag, with its default."""
+    flags = _parser(name, about, ports).parse_args()
     configure_logs(flags.level, flags.format)
     try:
         settings = load_settings(flags.files, os.environ)
@@ -91,7 +106,7 @@ def run(name: str, about: str, port: int, build: Callable[[Settings], Service]) 
         for cluster in settings.clusters:
             if cluster.insecure:
                 log.warning("Proxmox's certificate is not verified", pve_cluster=cluster.region)
-        asyncio.run(_serve(build(settings), flags.address, settings.web))
+        asyncio.run(_serve(build(settings), vars(flags), settings.web))
     except SettingsError as error:
         print(f"{name}: {error}", file=sys.stderr)
         sys.exit(2)
@@ -118,7 +133,7 @@ class _Once(argparse.Action):
         setattr(namespace, self.dest, values)
 
 
-def _parser(name: str, about: str, port: int) -> argparse.ArgumentParser:
+def _parser(name: str, about: str, ports: Mapping[str, int]) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(name, description=about, allow_abbrev=False)
     parser.add_argument(
         "--config.file",
@@ -129,15 +144,16 @@ def _parser(name: str, about: str, port: int) -> argparse.ArgumentParser:
         default=[],
         help="settings; repeat it to lay one file over another (default: the PVE_* variables)",
     )
-    parser.add_argument(
-        "--web.listen-address",
-        dest="address",
-        metavar="HOST:PORT",
-        type=_address,
-        action=_Once,
-        default=f":{port}",
-        help="default: %(default)s",
-    )
+    for flag, port in ports.items():
+        parser.add_argument(
+            flag,
+            dest=flag,
+            metavar="HOST:PORT",
+            type=_address,
+            action=_Once,
+            default=f":{port}",
+            help="default: %(default)s",
+        )
     parser.add_argument("--log.level", dest="level", choices=LEVELS, action=_Once, default="info")
     parser.add_argument(
         "--log.format", dest="format", choices=FORMATS, action=_Once, default="logfmt"
@@ -153,37 +169,57 @@ def _address(text: str) -> tuple[str, int]:
     return host.strip("[]"), int(port)
 
 
-async def _serve(service: Service, address: tuple[str, int], settings: WebSettings) -> None:
+class _Server:
+    def __init__(self, site: Site) -> None:
+        self._site, self._listener, self._tls = site, Listener(), server_context(site.settings)
+        site.app.middlewares.insert(0, self._listener.middleware)
+        self._runner = web.AppRunner(
+            site.app,
+            access_log=None,
+            shutdown_timeout=2,
+            keepalive_timeout=_HEADER_TIMEOUT,
+            read_bufsize=_READ_BUFFER,
+        )
+
+    async def start(self, addresses: Mapping[str, tuple[str, int]]) -> str:
+        await self._runner.setup()
+        assert self._runner.server
+        address = addresses[self._site.flag]
+        try:
+            port = await self._listener.start(self._runner.server, address, self._tls)
+        except OSError as error:
+            problem = f"{self._site.flag}: cannot listen there: {error.strerror}"
+            raise SettingsError(problem) from None
+        return f"{address[0]}:{port}"
+
+    def reload_certificate(self) -> None:
+        try:
+            if self._tls:
+                reload_certificate(self._tls, self._site.settings)
+        except SettingsError as error:
+            log.warning("keeping the old certificate", cause=error)
+
+    async def stop(self) -> None:
+        self._listener.stop()
+        await self._runner.cleanup()
+
+
+async def _serve(
+    service: Service, addresses: Mapping[str, tuple[str, int]], settings: WebSettings
+) -> None:
     stopping = asyncio.Event()
     for signum in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(signum, stopping.set)
-    tls = server_context(settings)
-    app, listener = build_app(service), Listener()
-    app.middlewares.insert(0, listener.middleware)
-    runner = web.AppRunner(
-        app,
-        access_log=None,
-        shutdown_timeout=2,
-        keepalive_timeout=_HEADER_TIMEOUT,
-        read_bufsize=_READ_BUFFER,
-    )
-    await runner.setup()
-    assert runner.server
-    try:
-        host, port = address[0], await listener.start(runner.server, address, tls)
-    except OSError as error:
-        raise SettingsError(
-            f"--web.listen-address: cannot listen there: {error.strerror}"
-        ) from None
+    main = _Server(Site(WEB_FLAG, build_app(service), settings))
+    others = {site.settings.section: _Server(site) for site in service.other_sites()}
+    address = await main.start(addresses)
+    more = {section: await server.start(addresses) for section, server in others.items()}
     service.loop.start()
-    log.info("listening", address=f"{host}:{port}", version=__version__)
+    log.info("listening", address=address, **more, version=__version__)
     while not stopping.is_set():
         with suppress(TimeoutError):
             await asyncio.wait_for(stopping.wait(), _CERTIFICATE_RELOAD)
-        try:
-            if tls:
-                reload_certificate(tls, settings)
-        except SettingsError as error:
-            log.warning("keeping the old certificate", cause=error)
-    listener.stop()
-    await asyncio.gather(runner.cleanup(), asyncio.to_thread(service.stop))
+        for server in (main, *others.values()):
+            server.reload_certificate()
+    await asyncio.gather(main.stop(), asyncio.to_thread(service.stop))
+    await asyncio.gather(*(server.stop() for server in others.values()))

@@ -26,4 +26,5 @@ def _load(context: ssl.SSLContext, settings: WebSettings) -> None:
     except OSError as error:
         is_bad_pair = isinstance(error, ssl.SSLError)
         cause = "must be a PEM certificate and its key" if is_bad_pair else error.strerror
-        raise SettingsError(f"web.tls_cert_file and web.tls_key_file: {cause}") from None
+        keys = f"{settings.section}.tls_cert_file and {settings.section}.tls_key_file"
+        raise SettingsError(f"{keys}: {cause}") from None

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 from csi_ghost.permissions import ACTIONS
@@ -68,11 +69,11 @@ def _features(value: Value) -> dict[str, int]:
     return {"controller_vmid": vmid} if vmid else {}
 
 
-def _web(value: Value) -> WebSettings:
-    fields = value.section(SECTION_KEYS["web"])
+def _web(section: str, value: Value) -> WebSettings:
+    fields = value.section(SECTION_KEYS[section])
     if len(fields) == 1:
         raise value.error("set both tls_cert_file and tls_key_file, or neither")
-    return WebSettings(**fields)
+    return WebSettings(**fields, section=section)
 
 
 SECTION_KEYS: Mapping[str, Readers] = {
@@ -101,6 +102,7 @@ SECTION_KEYS: Mapping[str, Readers] = {
         ),
     },
     "web": {"tls_cert_file": Value.path, "tls_key_file": Value.path},
+    "attach_check": {"tls_cert_file": Value.path, "tls_key_file": Value.path},
 }
 
 _TOP_KEYS: Readers = {
@@ -108,6 +110,7 @@ _TOP_KEYS: Readers = {
     "kubernetes": lambda value: KubernetesSettings(**value.section(SECTION_KEYS["kubernetes"])),
     "exporter": lambda value: ExporterSettings(**value.section(SECTION_KEYS["exporter"])),
     "remediator": lambda value: RemediatorSettings(**value.section(SECTION_KEYS["remediator"])),
-    "web": _web,
+    "web": partial(_web, "web"),
+    "attach_check": partial(_web, "attach_check"),
     "features": _features,
 }

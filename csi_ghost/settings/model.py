@@ -95,6 +95,7 @@ class RemediatorSettings:
 class WebSettings:
     tls_cert_file: Path | None = None
     tls_key_file: Path | None = None
+    section: str = "web"
 
 
 @dataclass(frozen=True)
@@ -104,6 +105,8 @@ class Settings:
     exporter: ExporterSettings = ExporterSettings()
     remediator: RemediatorSettings = RemediatorSettings()
     web: WebSettings = WebSettings()
+    # The attach check is on if it has a certificate.
+    attach_check: WebSettings = WebSettings()
     controller_vmid: int = DEFAULT_CONTROLLER_VMID
     warnings: tuple[str, ...] = ()  # about keys that were skipped
     flags: tuple[str, ...] = field(default=(), compare=False)  # ghostctl's flags for these settings

@@ -121,6 +121,8 @@ def _attachment_link(
     detail = (
         f"{va.name} has been {doing} for {format_duration(now - (va.deleted_at or va.created_at))}"
     )
+    if va.refusal and va.is_refused:
+        return Link("attachment", State.BROKEN, f"{detail}, and is refused: {va.refusal.why}")
     if va.error:
         return Link("attachment", State.BROKEN, f"{detail}: {va.error}")
     return Link("attachment", State.WAITING, detail)

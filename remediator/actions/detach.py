@@ -135,6 +135,13 @@ def _entry(case: Case) -> Entry:
 def _subjects(scene: Scene) -> Iterator[Subject]:
     for ghost in scene.of_kind(Kind.GHOST):
         yield _subject(scene, ghost)
+    for conflict, _ in scene.old_disks():
+        if (
+            conflict.pvs
+            and {DETACH, "reattach"} <= {*scene.policy.settings.actions}
+            and _is_a_plugged_ghost(scene.vm, conflict)
+        ):
+            yield replace(_subject(scene, conflict), is_unasked=True, wait=scene.short_wait)
     if scene.policy.carries_out(DETACH):
         # `quarantine` covered these while they could not be unplugged, which ended their alert.
         for covered in scene.of_kind(Kind.QUARANTINED_SLOT):
@@ -144,6 +151,7 @@ def _subjects(scene: Scene) -> Iterator[Subject]:
 
 def _subject(scene: Scene, ghost: Finding) -> Subject:
     assert ghost.volume is not None
+    rules = scene.policy.settings
     return Subject(
         scene.disk(ghost),
         PLAN,
@@ -153,14 +161,14 @@ def _subject(scene: Scene, ghost: Finding) -> Subject:
         # An unplug that fails must be put back, or the slot's next pod could mount this disk.
         needs=needs.to_set(scene.vm.vm.id, ghost.volume),
         # A disk with no PV cannot be fenced, and is also how a restored etcd looks.
-        least_wait=0 if ghost.pvs else scene.policy.settings.confirm_orphans_after,
+        wait=None if ghost.pvs else max(rules.confirm_after, rules.confirm_orphans_after),
     )
 
 
-def _is_a_plugged_ghost(vm: NodeVm, covered: Finding) -> bool:
+def _is_a_plugged_ghost(vm: NodeVm, finding: Finding) -> bool:
     in_qemu = vm.status.writes or () if isinstance(vm.status, VmStatus) else ()
     wanted = {None, *vm.node.volumes_in_use, *(va.volume for va in vm.attachments)}
-    return covered.slot in in_qemu and covered.volume not in wanted
+    return finding.slot in in_qemu and finding.volume not in wanted
 
 
 PLAN = Plan(GUARDS, _prepare, needs_qemu=True, is_fenced=True)

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from csi_ghost.diagnosis.findings import Damage, Finding, Kind
 from csi_ghost.diagnosis.report import Report
 from csi_ghost.hazards.hazard import Hazard
+from csi_ghost.hazards.mounting import Cure
 from csi_ghost.hazards.reasons import Reason
 from csi_ghost.hazards.stale import stale_entries
 from csi_ghost.hazards.undoing import boot_hazards, revert_hazards
@@ -18,7 +19,7 @@ from csi_ghost.ledger.entries import GHOST_ALERT, TRIED_FOR, Attempt, Disk, Outc
 from csi_ghost.ledger.ledger import Ledger
 from csi_ghost.ledger.scope import Scope
 from csi_ghost.permissions import CDROM, DETACH
-from csi_ghost.proxmox.vms import Entry, QemuView, VmConfig
+from csi_ghost.proxmox.vms import Entry, QemuView, VmConfig, VmStatus
 from csi_ghost.volumes import SLOTS
 from remediator import guards, needs
 from remediator.action import Action, Plan, Scene, Subject, Write
@@ -30,6 +31,8 @@ from remediator.writes.placeholder import NAME, PLACING
 from remediator.writes.write import Written, write
 
 _REVERTING, _COVERING, _RELEASING, _MENDING = "revert", "cover", "release", "mend"
+# An old disk that QEMU holds is better out of the VM than kept, so `detach` gets this long.
+_DETACH_FIRST = 10
 _OF_A_PLACEHOLDER = (PLACING, _COVERING, _MENDING)
 
 
@@ -195,7 +198,7 @@ def _judge(tools: Tools, case: Case, attempt: Attempt, first: Written) -> Attemp
 def _took_effect(attempt: Attempt, config: VmConfig) -> bool:
     entry = config.entries.get(SLOTS[attempt.disk.slot])
     if attempt.step == _REVERTING:
-        return entry is None or not entry.pending_delete
+        return entry is None or not entry.was_let_go
     return (entry is not None and entry.is_quarantined) != (attempt.step == _RELEASING)
 
 
@@ -226,6 +229,7 @@ def _subjects(scene: Scene) -> Iterator[Subject]:
             for subject in _to_mend(scene, attempt.disk, None):
                 busy.add(SLOTS[attempt.disk.slot])
                 yield subject
+    yield from (s for s in _of_refusals(scene) if SLOTS[s.disk.slot] not in busy)
     ghosts = {ghost.slot: ghost for ghost in scene.of_kind(Kind.GHOST)}
     for finding in scene.of_kind(Kind.DAMAGED_SLOT):
         slot = finding.slot
@@ -241,6 +245,33 @@ def _subjects(scene: Scene) -> Iterator[Subject]:
     for entry in stale_entries(vm):
         if entry.pending_delete and entry.slot not in busy:
             yield from _of_hidden(scene, entry, ghosts.get(entry.slot))
+
+
+def _of_refusals(scene: Scene) -> Iterator[Subject]:
+    """The refused volume is dropped from the slot, and the driver then takes the next one."""
+    vm = scene.vm
+
+    def subject(
+        finding: Finding, plan: Plan, aim: str, rights: list[needs.Need], wait: float
+    ) -> Subject:
+        why = "The driver chose this slot for a volume whose attach was refused."
+        return Subject(scene.disk(finding), plan, aim, why, finding, None, True, rights, wait)
+
+    covered = "covered by a placeholder"
+    for refused, _ in scene.refusals(Cure.COVER):
+        yield subject(refused, _PLACE_REFUSED, covered, needs.to_cover(vm.vm.id), scene.short_wait)
+    in_qemu = vm.status.writes or () if isinstance(vm.status, VmStatus) else ()
+    for old, entry in scene.old_disks():
+        wait = scene.short_wait + _DETACH_FIRST * (entry.slot in in_qemu)
+        is_leak = vm.damage.get(entry.slot) is Damage.LEAK and not boot_hazards(
+            vm.config, entry.slot
+        )
+        if is_leak or old.volume is None or revert_hazards(vm, entry, scene.report):
+            rights = [needs.privilege(vm.vm.id, name) for name in (DETACH, CDROM)]
+            yield subject(old, _COVER_REFUSED, covered, rights, wait)
+        else:
+            rights = needs.to_set(vm.vm.id, old.volume)
+            yield subject(old, _REVERT_REFUSED, "put back in the driver's view", rights, wait)
 
 
 def _of_hidden(scene: Scene, entry: Entry, ghost: Finding | None) -> Iterator[Subject]:
@@ -301,5 +332,12 @@ _PLACE = Plan(PLACE_GUARDS, place, needs_qemu=True)
 _RELEASE = Plan(RELEASE_GUARDS, release, needs_qemu=True)
 _SETTLE = Plan(SETTLE_GUARDS, settle, is_follow_up=True)
 _MEND = Plan(MEND_GUARDS, settle, is_follow_up=True)
+# While the old disk's attachment stands, the driver would undo any of these within seconds.
+_FOR_A_REFUSAL = (slot_claimed, guards.qemu_unresponsive)
+_REVERT_REFUSED = Plan(
+    (*_FOR_A_REFUSAL, *REVERT_GUARDS), revert, needs_qemu=True, reads_region=True
+)
+_COVER_REFUSED = Plan((*_FOR_A_REFUSAL, fenced, *COVER_GUARDS), cover, needs_qemu=True)
+_PLACE_REFUSED = Plan((*_FOR_A_REFUSAL, *PLACE_GUARDS), place, needs_qemu=True)
 _ALERTS = frozenset({"CsiGhostDamagedSlot", "CsiGhostStaleEntry", GHOST_ALERT})
 ACTION = Action(NAME, _ALERTS, _subjects, _standing)

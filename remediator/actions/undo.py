@@ -7,18 +7,17 @@ from msgspec.structs import replace
 
 from csi_ghost.clock import rfc3339
 from csi_ghost.diagnosis.report import NodeVm
-from csi_ghost.errors import Unknown, or_unknown
 from csi_ghost.hazards.hazard import Hazard
 from csi_ghost.hazards.reasons import Reason
 from csi_ghost.hazards.undoing import replug_hazards
-from csi_ghost.ledger.entries import DETACH, UNDO, Attempt, Outcome
+from csi_ghost.ledger.entries import DETACH, UNDO, Attempt
 from csi_ghost.volumes import VolumeId
 from remediator import guards, needs
 from remediator.action import Action, Plan, Scene, Subject, Write
 from remediator.case import Case
 from remediator.guards import guard
 from remediator.tools import Tools
-from remediator.writes.write import write
+from remediator.writes.plug import plug
 
 
 @guard(Reason.BACKOFF)
@@ -58,7 +57,7 @@ def action(detach: Attempt) -> Action:
 
     def prepare(tools: Tools, case: Case, new: Attempt) -> Write:
         attempt = replace(new, drive=detach.drive, counts_until=0)
-        return Write(attempt, lambda: attempt.ended(*_plug(tools, case, detach.drive)))
+        return Write(attempt, lambda: attempt.ended(*plug(tools, case.vm, case.slot, detach.drive)))
 
     plan = Plan(GUARDS, prepare, reads_region=True, is_follow_up=True)
 
@@ -74,26 +73,3 @@ def command(detach: Attempt, vm: NodeVm) -> str:
     """The same write for a Proxmox host. It is refused once the config has changed."""
     setting = [f"--{detach.disk.slot}", detach.drive, "--digest", vm.config.digest]
     return shlex.join(["qm", "set", str(detach.disk.vmid), *setting])
-
-
-def _plug(tools: Tools, case: Case, drive: str) -> tuple[Outcome, str]:
-    """A 200 proves nothing, so QEMU has the last word."""
-    proxmox, vm, slot = tools.proxmox(case.disk.vm), case.vm.vm, case.slot
-    written = write(proxmox, vm, case.vm.config.digest, **{str(slot): drive})
-    if written.is_rejected:
-        return Outcome.REJECTED, str(written.error)
-    if written.is_unanswered:
-        return Outcome.UNKNOWN, str(written.error)
-    if written.error:
-        if not isinstance(config := written.config, Unknown):
-            left = config.entries.get(slot)
-            # A returning pod would adopt an entry that is only pending, and never get its disk.
-            if left and left.pending_add and left.drive.volume == case.volume:
-                write(proxmox, vm, config.digest, revert=str(slot))
-        return Outcome.FAILED, str(written.error)
-    status = or_unknown(proxmox.status, vm)
-    if isinstance(status, Unknown):
-        return Outcome.UNKNOWN, f"Proxmox accepted it, but QEMU was not checked: {status.cause}"
-    if slot not in (status.writes or ()):
-        return Outcome.FAILED, "Proxmox accepted it, but QEMU lacks the disk"
-    return Outcome.DONE, "the disk is back, and QEMU has it"

@@ -237,7 +237,7 @@ class Lookout:
             disk=subject.disk,
             finding=subject.finding,
             attempt=subject.attempt,
-            wait=max(self._policy.settings.confirm_after, subject.least_wait),
+            wait=self._policy.settings.confirm_after if subject.wait is None else subject.wait,
             unmet=[a for a in map(self._needs.ask, subject.needs) if isinstance(a, Hold)],
             vm=found.vm,
             status=status,

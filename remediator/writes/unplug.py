@@ -37,7 +37,7 @@ class Unplug:
         self._config: VmConfig | Unknown = vm.config
         self._disk = replace(attempt.disk, slot=str(entry.slot))
         exposure = Exposure(attempt.id, self._disk, tools.clock.now(), attempt.lands_by)
-        self.left_an_eject = False
+        self.left_an_eject = self.was_accepted = False
         self.exposure = None if entry.pending_add else exposure
 
     def run(self) -> tuple[Outcome, str]:
@@ -60,6 +60,11 @@ class Unplug:
             self._settle(replace(self.exposure, taken_by=taker), outcome, is_as_found)
         return outcome, detail
 
+    def call_off(self) -> None:
+        """In place of `run`."""
+        if self.exposure:
+            self._settle(self.exposure, Outcome.REJECTED, is_as_found=True)
+
     @cached_property
     def qemu_holds_it(self) -> bool | None:
         """After the delete. None if QEMU does not say: the unplug may still be in its queue."""
@@ -69,12 +74,19 @@ class Unplug:
             return None
         return self._entry.slot in status.writes
 
+    @property
+    def is_attached_anew(self) -> bool:
+        """The delete worked, and the driver put the same volume back before we looked."""
+        config = self._config
+        entry = None if isinstance(config, Unknown) else config.entries.get(self._entry.slot)
+        return self.was_accepted and entry is not None and not entry.pending_delete
+
     def _delete(self) -> tuple[Outcome, str]:
         """Never `force`, which destroys a volume that the VM owns."""
         vm, entry = self._vm, self._entry
         written = write(self._proxmox, vm.vm, vm.config.digest, delete=str(entry.slot))
         error, config = written.error, written.config
-        self._config = config
+        self._config, self.was_accepted = config, not error
         if written.is_rejected:
             return Outcome.REJECTED, str(error)
         if isinstance(config, Unknown):
@@ -115,7 +127,7 @@ class Unplug:
 
     def _why_not_plain(self) -> str:
         """Only what was there is put back. A plain entry is plugged in at the VM's next start."""
-        if not self._entry.is_leaving:
+        if self._entry.is_plain:
             return ""
         report = self._tools.observer.look({self._disk.vm}, whole_region=True)
         vm = next((vm for vm in report.vms if vm.vm.id == self._disk.vm), self._vm)

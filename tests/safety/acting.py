@@ -17,7 +17,7 @@ def work(lab, replica, seconds):
     end = lab.clock.now() + seconds
     while lab.clock.now() <= end:
         pause = replica.look()
-        lab.world.settle()
+        lab.world.settle_reviews()
         lab.clock.sleep(pause and max(pause, 5))
     return replica
 

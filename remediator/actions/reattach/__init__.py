@@ -4,6 +4,8 @@ It never deletes a VolumeAttachment, which would pull a mounted disk if we were 
 evicts, which cures nothing. An attempt takes several turns, and any process may take the next:
 
     clear -> settle -> remove -> hand_back -> attach      (with no entry, the last two alone)
+
+`cures.py` has the cases that need less.
 """
 
 from collections.abc import Iterable, Iterator
@@ -20,7 +22,7 @@ from csi_ghost.permissions import ACTIONS, DETACH
 from csi_ghost.volumes import VolumeId
 from remediator import needs
 from remediator.action import Action, Plan, Scene, Subject
-from remediator.actions.reattach import guards, steps
+from remediator.actions.reattach import cures, guards, steps
 from remediator.actions.reattach.stages import ATTACHED_AGAIN, GIVEN_BACK, NAME, Stage
 
 # After this long an attempt that is held gives the attachment back, and after twice that it pages.
@@ -37,7 +39,7 @@ _AWAIT = Plan((guards.unanswered,), steps.conclude, is_follow_up=True)
 
 def _subjects(scene: Scene) -> Iterator[Subject]:
     under_way = scene.under_way(NAME)
-    for attempt in under_way:
+    for attempt in (attempt for attempt in under_way if attempt.step):
         if next_plan := _next(scene, attempt):
             wanted = _needs(scene, attempt.disk, next_plan)
             aim = GIVEN_BACK if next_plan is _HAND_BACK else ATTACHED_AGAIN
@@ -54,10 +56,15 @@ def _subjects(scene: Scene) -> Iterator[Subject]:
     for finding in scene.of_kind(Kind.MISSING_DISK, Kind.HALF_ATTACHED, Kind.NOT_IN_QEMU):
         if str(finding.volume) not in busy:
             yield _subject(scene, finding)
+    yield from (s for s in cures.of_refusals(scene) if s.disk.volume not in busy)
 
 
 def _subject(scene: Scene, finding: Finding) -> Subject:
     disk = scene.disk(finding)
+    state = _state(scene, disk)
+    is_named = state.attachment is not None and state.attachment.slot == finding.slot
+    if is_named and not state.is_poisoned and [e.pending_add for e in state.entries] == [True]:
+        return cures.of_a_pending_entry(scene, finding)
     wanted = _needs(scene, disk, _START)
     return Subject(disk, _START, ATTACHED_AGAIN, finding.detail, finding, needs=wanted)
 

@@ -102,7 +102,8 @@ def attaching(case: Case) -> str | None:
     assert case.attempt is not None
     state, attempt = case.volume_in_vm, case.attempt
     is_handed = attempt.step in (Stage.HAND_BACK, Stage.ATTACH) and state.attachment is not None
-    if is_handed and not state.is_cured and case.now - attempt.step_at < _ATTACHES_WITHIN:
+    is_over = state.is_cured or (state.attachment and state.attachment.is_refused)
+    if is_handed and not is_over and case.now - attempt.step_at < _ATTACHES_WITHIN:
         return "the driver is attaching it again"
     return None
 

@@ -65,6 +65,8 @@ def conclude(_: Tools, case: Case, _new: Attempt) -> Attempt:
         return attempt.ended(Outcome.DONE, f"the disk is in {va.slot}")
     if va is None or va.uid != attempt.attachment_uid or va.deleted_at is not None:
         return attempt.ended(Outcome.DONE, "its attachment has gone, so the driver starts afresh")
+    if va.is_refused:
+        return attempt.ended(Outcome.DONE, "the driver has it again, and the attach check holds it")
     if not va.attached:
         trouble = f"the driver has not attached it: {va.error or 'it gave no error'}"
     elif va.has_metadata:

@@ -76,6 +76,17 @@ spec:
   - sourceMatch:
     - name: alertname
       matchType: '='
+      value: CsiGhostAttachRefused
+    targetMatch:
+    - name: alertname
+      matchType: '='
+      value: CsiGhostStuckAttaching
+    equal:
+    - cluster
+    - pv
+  - sourceMatch:
+    - name: alertname
+      matchType: '='
       value: CsiGhostStaleEntry
     targetMatch:
     - name: alertname
