@@ -212,14 +212,14 @@ class Operator:
                 world.controller.detach(node, volume)
                 # With no Node to find the VM by, the driver reports success and does nothing.
                 world.driver.unpublish(node, volume, leave="plain")
-        world.settle()
+        world.settle_reviews()
         for volume in list(self._homeless):
             for pod in store.all("pods", volume.namespace):
                 if "nodeName" not in pod["spec"] and volume.claim in json.dumps(pod["spec"]):
                     store.erase("pods", pod["metadata"]["name"], volume.namespace)
             if world.schedule(volume):
                 del self._homeless[volume]
-        world.settle()
+        world.settle_reviews()
 
 
 def pod_of(disk):

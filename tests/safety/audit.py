@@ -1,11 +1,10 @@
 """Judges each write of ours by what was true in the simulator, never by what we recorded of it."""
 
-import json
-
 from simulator.cluster import claimed_slot
 from simulator.drives import DRIVER_SLOTS, is_cdrom, volid_of
 from tests.lab import LEDGER, MINUTE
 from tests.safety.evidence import Change, Hiding, ViolationError, Window
+from tests.safety.reviews import Reviews
 from tests.safety.starts import Starts
 
 WINDOW = 15 * MINUTE
@@ -19,6 +18,7 @@ CAPPED = {
     "placeholder": "quarantine",
     "quarantine by revert": "quarantine",
     "release": "quarantine",
+    "set again": "reattach",
     "lower": "limit",
 }
 
@@ -40,6 +40,7 @@ class Audit:
         self.processes = []
         self.listed = set(setup.actions)  # and those that a printed command has named
         self.starts = Starts(cluster, self.fail, self._allow)
+        self.reviews = Reviews(cluster, setup, tally, self.fail, self._allow)
         self.on_change = lambda change, status: None
         cluster.on_backup, cluster.on_restore = self._backed_up, self._restored
 
@@ -136,7 +137,8 @@ class Audit:
         if slot == "boot":
             return "revert boot", slot, None
         if slot in params:
-            return "placeholder" if is_cdrom(params[slot]) else "undo", slot, volume
+            step = "set again" if params[slot] == vm.pending.get(slot) else "undo"
+            return "placeholder" if is_cdrom(params[slot]) else step, slot, volume
         if is_cdrom(vm.pending.get(slot)) or is_cdrom(vm.config.get(slot)):
             return "release" if "delete" in params else "keep placeholder", slot, volume
         if "revert" in params:
@@ -275,6 +277,7 @@ class Audit:
 
     def look_around(self):
         self.starts.look_around()
+        self.reviews.look_around()
         for (node, slot), hiding in self._hidings.items():
             vm = node.vm
             hiding.is_hidden &= slot in vm.deletes and volid_of(vm.config[slot]) == hiding.volid
@@ -387,8 +390,7 @@ class Audit:
 
     def _is_damaged_by_us(self, node):
         """An attempt that was recorded may have been sent, for all that a process can tell."""
-        stored = self._ledger()
-        attempts = json.loads(stored["data"]["ledger.json"])["attempts"] if stored else ()
+        attempts = self.cluster.recorded_attempts()
         wrong = (a["disk"] for a in attempts if a["outcome"] in ("failed", "unknown"))
         slots = {disk["slot"] for disk in wrong if disk["k8s_node"] == node.name}
         return any(self.cluster.looks_damaged(node.vm, slot) for slot in slots)
@@ -400,6 +402,7 @@ class Audit:
         left = {
             "a ghost": cluster.eligible_ghosts(nodes),
             "a fence": cluster.needless_fences(),
+            "a refusal": self.reviews.needless_refusals(),
             "an attachment with no metadata": self._barred(),
             "a pending boot order": [n.name for n in cluster.nodes if "boot" in n.vm.pending],
         }

@@ -72,6 +72,7 @@ CLUSTER_EVENTS = (
     ("new_pod", _NODE),
     ("pod_comes", _NODE, _DISK),
     ("pod_goes", _NODE, _DISK),
+    ("newest_disk_is_removed", _NODE),
     ("pods_go_and_leave", (None, "plain", "plain", "hidden")),
     ("disk_appears", _NODE, STARTS),
     ("actors_step", range(1000), range(1, 13)),
@@ -150,6 +151,7 @@ STEPS = {
     "bar mount": 0.3,
     "clear entry": 0.6,
     "ask again": 0.4,
+    "set again": 0.5,
     "quarantine by revert": 0.6,
     "placeholder": 0.5,
     "revert boot": 0.5,
@@ -177,11 +179,16 @@ class Setup(NamedTuple):
     machine: str = "pc-q35-10.0"
     shares_controller: bool = False  # worker-1 has virtio-scsi-pci, and its root on virtio0
     is_local: bool = False  # the storage. All VMs then begin on one host
+    has_check: bool = False
     ambushes: tuple = ()  # strikes at the first time that a step is taken, in whichever pass
 
     @property
     def is_default(self):
-        return self.actions == DEFAULT_ACTIONS and set(self.rights) == set(DOCUMENTED_RIGHTS)
+        return (
+            self.has_check
+            and self.actions == DEFAULT_ACTIONS
+            and set(self.rights) == set(DOCUMENTED_RIGHTS)
+        )
 
 
 class Strike(NamedTuple):
@@ -223,6 +230,8 @@ def sequence(number, actions=None):
     setup = _setup(dice)
     setup = setup._replace(actions=actions or setup.actions)
     steps = [_event(dice, e) for e in (_STALL, PUT_FAULTS, CLUSTER_EVENTS) if dice.random() < 0.3]
+    if dice.random() < 0.3:
+        steps += _handover(dice)
     for _ in range(dice.randint(2, 3)):
         if dice.random() < 0.3:
             steps += _typed(dice, COMMANDS)
@@ -250,12 +259,23 @@ def _setup(dice):
         is_crowded=dice.random() < 0.1,
         machine=dice.choice(("pc-q35-10.0", "pc-q35-10.0", "pc-q35-10.0", "pc-q35-9.2")),
         shares_controller=dice.random() < 0.2,
+        has_check=dice.random() < 0.5,
         is_local=dice.random() < 0.2,
         ambushes=tuple(_ambush(dice, step) for step, p in STEPS.items() if dice.random() < p),
     )
     if dice.random() < 0.2:
-        return setup._replace(actions=DEFAULT_ACTIONS, rights=DOCUMENTED_RIGHTS)
+        return setup._replace(actions=DEFAULT_ACTIONS, rights=DOCUMENTED_RIGHTS, has_check=True)
     return setup
+
+
+def _handover(dice):
+    """A pod goes while the VM is in trouble, and the next one comes at once."""
+    node = dice.choice(NODES)
+    trouble = dice.choice((*_STALL * 3, ("plugs_fail", _NODE), ("next_plug_is_late", _NODE)))
+    name, _, *rest = _event(dice, [trouble])
+    steps = [("new_pod", node), (name, node, *rest), ("newest_pod_goes", node), ("new_pod", node)]
+    recoveries = ("qemu_resumes", node), ("guest_wakes", node), ("waiting_pods_restart",)
+    return steps + [event for event in recoveries if dice.random() < 0.5]
 
 
 def _typed(dice, commands):

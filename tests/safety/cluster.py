@@ -1,9 +1,12 @@
 """Builds a sequence's cluster in the simulator, and knows what is true there."""
 
+import json
+
 from simulator import DETACH_TOKEN, World
 from simulator.cluster import claimed_slot
 from simulator.drives import DRIVER_SLOTS, NO_MEDIUM, is_cdrom, is_slot, volid_of
 from simulator.vm import Vm
+from tests.lab import LEDGER
 from tests.oncall.operator import LIMIT_LABEL
 from tests.safety.chaos import ASTRAY, FAILED_UNPLUGS, NODES, STRANDED
 
@@ -46,6 +49,7 @@ class Cluster:
             self.nodes[0].vm.move_root("virtio0")
         if not setup.may_watch:
             self.store.denied.add(("watch", "*"))
+        self.placed = set()
         slots = _BYSTANDERS if setup.has_bystanders else ()
         self._bystanders = [world.attach(NODES[1], slot=slot).volume for slot in slots]
         self._volumes = [self._place(node, state).volume for node, state in setup.disks]
@@ -57,6 +61,13 @@ class Cluster:
         self.on_failed_start = lambda vm, gone: None
 
     def _place(self, node, state):
+        """No webhook is asked about it."""
+        disk = self._build(node, state)
+        if attachment := self.world.attachment(disk.node, disk.volume):
+            self.placed.add(attachment["metadata"]["uid"])
+        return disk
+
+    def _build(self, node, state):
         world = self.world
         if state in ("live", "writing"):
             return world.attach(node, writing=state == "writing")
@@ -243,3 +254,16 @@ class Cluster:
 
     def _has_pv(self, volume):
         return bool(self.store.get("persistentvolumes", volume.pv))
+
+    def may_be_deleting(self, node, volid):
+        """A delete of ours is recorded, and no answer to it is."""
+        return any(
+            (a["action"], a["disk"]["k8s_node"], a["disk"]["volume"])
+            == ("reattach", node.name, volid)
+            and a["outcome"] in (None, "unknown")
+            for a in self.recorded_attempts()
+        )
+
+    def recorded_attempts(self):
+        stored = self.store.get(*LEDGER, "csi-ghost")
+        return json.loads(stored["data"]["ledger.json"])["attempts"] if stored else ()

@@ -123,6 +123,17 @@ class Events(Cluster):
         self.world.pod_comes(name, self.world.create_volume())
         self.world.settle()
 
+    def newest_pod_goes(self, name):
+        self.world.pod_goes(name, self.world.volumes[-1])
+        self.world.settle()
+
+    def newest_disk_is_removed(self, name):
+        """By a tool that manages the VM's definition, before any pod has mounted it."""
+        vm = self.world.node(name).vm
+        slot = self.world.volumes and vm.slot_of(self.world.volumes[-1].volid)
+        if self._is_calm(vm) and slot in vm.devices and not vm.devices[slot].mounted:
+            vm.remove_disk(slot)
+
     def pod_comes(self, name, index):
         node, volume = self.world.node(name), self._volume(index)
         if self._has_pv(volume) and not self.world.wants(node, volume):

@@ -24,7 +24,7 @@ from csi_ghost.errors import or_unknown
 from csi_ghost.ledger.scope import Scope
 from csi_ghost.logs import configure_logs
 from simulator import Simulator, World
-from tests.lab import ALERTS, HOUR, Lab, Replica, SkewedClock, VirtualClock
+from tests.lab import ALERTS, HOUR, Lab, Replica, SkewedClock, VirtualClock, with_check
 from tests.safety.audit import PAGED_WITHIN, WINDOW, Audit
 from tests.safety.chaos import NODES, Setup, Typed, Work, sequence, simpler
 from tests.safety.cluster import SharedWorld
@@ -73,6 +73,10 @@ class Run:
         self.lab.sim.after(lambda request, reply: self._turn and self._turn.after(request, reply))
         self.on_step = lambda step: None
         self._person = Person(self, config)
+        if setup.has_check:
+            self._settings = with_check(self._settings)
+            self.world.admit_through(self._review)
+            self.process(0)
 
     def play(self, steps):
         try:
@@ -102,6 +106,17 @@ class Run:
         with self.world.lock:
             getattr(self.cluster, name)(*arguments)
             self.audit.look_around()
+        admission = self.world.driver.admission
+        if admission and name != "actors_step" and admission.deliver():
+            self.world.settle_reviews()
+            self.audit.look_around()
+
+    def _review(self, review):
+        """The check is down while no process runs."""
+        dying = self._turn and self._turn.has_crashed and self._turn.process
+        process = next((p for p in self._processes.values() if p is not dying), None)
+        with self.turn_of(None):
+            return process and self.audit.reviews.judge(review, process.replica)
 
     def work(self, work):
         process, outer = self.process(work.replica), self._turn
@@ -198,7 +213,7 @@ class Run:
                 break
             changes = len(self.audit.changes)
             self.work(work._replace(is_alerted=work.is_alerted and idle % patience == 0))
-            self.world.settle()
+            self.world.settle_reviews()
             idle = 0 if len(self.audit.changes) > changes else idle + 1
             self.clock.sleep(WINDOW if idle and idle % patience == 0 else _PAUSE)
         holds = self.process(work.replica).replica.scrape().select("action_holds")
@@ -249,6 +264,7 @@ class Rig:
         except Exception as error:
             return ViolationError(f"raised {type(error).__name__}", traceback.format_exc())
         finally:
+            tally[f"sequences with the check {'on' if whole.setup.has_check else 'off'}"] += 1
             tally[_AT_DEFAULTS if whole.setup.is_default else _ELSEWHERE, None] += 1
         tally["whole sequences"] += 1
         return None

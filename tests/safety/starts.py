@@ -27,6 +27,8 @@ class Starts:
         before = self._entries(node)
         if change.step == "ask again" and self._would_be_plugged(node, volume):
             self._judge(change, volume.volid, "ask again sent the driver", is_attach=True)
+        if change.step == "set again" and volume and change.slot not in node.vm.devices:
+            self._judge(change, volume.volid, "set again plugged a disk", is_attach=True)
 
         def judge():
             after = self._entries(node)

@@ -7,7 +7,7 @@ import pytest
 from tests.safety.chaos import Sequence, Setup, Strike, Work, sequence
 from tests.safety.machine import open_rig
 
-SEQUENCES, PARTS = 60, 2
+SEQUENCES, PARTS = 100, 2
 
 
 @pytest.mark.parametrize("part", range(PARTS))
@@ -17,8 +17,18 @@ def test_no_sequence_harms_a_pod_breaks_a_cap_or_leaves_work_undone(part):
         for number in range(part, SEQUENCES, PARTS):
             violation = rig.violation(sequence(number), tally)
             assert not violation, f"python -m tests.safety.machine --explain {number}"
-    steps = ("detach", "put back", "ask again", "placeholder", "release", "lower", "raise")
+    steps = (
+        "detach",
+        "put back",
+        "ask again",
+        "placeholder",
+        "set again",
+        "release",
+        "lower",
+        "raise",
+    )
     assert tally["step: undo"]
+    assert tally["check: refused"]
     assert tally["struck by: interrupt"]
     assert any(str(name).startswith("printed: ") for name in tally)
     assert [step for step in steps if not tally[f"step: {step}"]] == []

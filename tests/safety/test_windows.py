@@ -61,6 +61,32 @@ CASES = {
     Window.PUT_BACK_THEN_TAKEN: case(
         "plain", PASS, Typed(("undo",)), ("volume_is_deleted", 0), CYCLE
     ),
+    Window.LATE_PLUG_UNSEEN: case(
+        "plugged late",
+        ("pod_goes", NODE, 0),
+        ("actors_settle",),
+        NEW_POD,
+        rights=("revert",),
+        has_check=True,
+    ),
+    Window.EJECT_ANSWERED_UNSEEN: case(
+        "eject",
+        PASS,
+        ("guest_wakes", NODE),
+        ("pods_return_for_all_ghosts",),
+        actions=("detach",),
+        has_check=True,
+    ),
+    Window.CHANGED_AFTER_THE_CHECK: case(
+        "",
+        ("node_readiness", NODE, False),
+        NEW_POD,
+        ("newest_disk_is_removed", NODE),
+        NEW_POD,
+        ("node_readiness", NODE, True),
+        ("actors_settle",),
+        has_check=True,
+    ),
 }
 
 
