@@ -12,8 +12,8 @@ from msgspec.structs import replace
 
 from csi_ghost.diagnosis.findings import Finding, Kind
 from csi_ghost.diagnosis.report import NodeVm, Report
-from csi_ghost.hazards.reasons import Reason
 from csi_ghost.hazards.mounting import Cure, cure_of
+from csi_ghost.hazards.reasons import Reason
 from csi_ghost.kube.objects import Claim, Cluster
 from csi_ghost.ledger.entries import Attempt, Disk, Exposure
 from csi_ghost.ledger.ledger import Ledger

@@ -3,11 +3,11 @@
 from csi_ghost.errors import Unknown, or_unknown
 from csi_ghost.permissions import (
     ACTIONS,
+    ATTACH_CHECK_RIGHTS,
     ATTACHMENTS,
     DETACH,
     LEASES,
     STORAGE_AUDIT,
-    ATTACH_CHECK_RIGHTS,
     Right,
     missing_privilege,
     remediator_rights,

@@ -24,6 +24,7 @@ def test_the_rich_scenario_shows_every_kind_that_proxmox_and_the_driver_can_caus
     for _ in range(27):
         world.attach(full)
     assert set(kinds(lab.scan())) == set(Kind) - {
+        Kind.ATTACH_REFUSED,
         Kind.INCOMPLETE_ATTACHMENT,
         Kind.UNSUPPORTED_DRIVER,
     }

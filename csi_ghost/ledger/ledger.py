@@ -131,8 +131,9 @@ class Ledger(Stored, frozen=True):
                     for a in covers
                 )
             else:
-                # `drive` is set once its entry's removal was sent.
-                is_same = bool(attempt.drive) if has_entry else attempt.step == "attach"
+                # `drive` is set once its entry's removal was sent. Setting it again has no steps.
+                was_sent = bool(attempt.drive) or (not attempt.step and attempt.went_wrong)
+                is_same = was_sent if has_entry else attempt.step == "attach"
             if is_same:
                 return attempt
         return None

@@ -179,6 +179,9 @@ def test_what_is_ignored_passes_unchecked(lab, world, kind):
 UNKNOWNS = {
     "Proxmox fails": lambda lab: lab.sim.fail(596, path="/qemu/"),
     "QEMU is silent": lambda lab: setattr(lab.world.node(NODE).vm, "monitor_stuck", True),
+    "two VMs may be the node's": lambda lab: lab.world.kubernetes.patch(
+        "nodes", NODE, {"metadata": {"annotations": {"proxmox.sinextra.dev/instance-id": "202"}}}
+    ),
     "the VM is another's": lambda lab: lab.world.node(NODE).vm.config.update(
         smbios1="uuid=00000000-0000-4000-8000-00000000beef"
     ),
@@ -274,3 +277,9 @@ def test_a_review_that_names_a_wrong_slot_cannot_get_a_sound_attach_refused(lab,
     assert denial(replica, review(world, volume, slot="scsi1"))
     world.settle_reviews()
     assert (mounted(world, volume), fault_of(world, volume), lab.puts) == (volume.volid, None, [])
+
+
+def test_a_disk_that_the_driver_may_have_renamed_passes_unchecked(world, replica):
+    report, vm = review(world), world.node(NODE).vm
+    vm.config["scsi5"] = vm.config["scsi5"].replace("vm-9999", "vm-201")
+    assert (denial(replica, report), verdicts(replica)) == (None, {"unchecked": 1})

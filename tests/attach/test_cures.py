@@ -208,3 +208,29 @@ def test_explain_says_why_and_its_advice_cures_it(lab, world, command, state):
             command("reconcile", "--node", NODE, *line.split())
             work(lab, replica, MINUTE)
     assert mounted(world, volume) == volume.volid
+
+
+def write_to_it(lab, vm):
+    vm.last_written("scsi5", ago=20)
+
+
+def share_it(lab, vm):
+    lab.world.region().add_vm(400, "rescue").add_disk(vm.disks()["scsi5"])
+
+
+@pytest.mark.parametrize(
+    ("state", "reason", "obstacle"),
+    [
+        (states.late_device_add, "guest_writing", write_to_it),
+        (states.late_device_add, "unknown", lambda lab, _: lab.sim.fail(500, path="/get-fsinfo")),
+        (states.dead_entry, "held_elsewhere", share_it),
+        (states.dead_entry, "vm_protected", lambda _, vm: vm.config.update(protection=1)),
+        (states.only_pending, "held_elsewhere", share_it),
+    ],
+)
+def test_a_cure_is_held(lab, world, replica, state, reason, obstacle):
+    refused(replica, world, state)
+    states.recover(world)
+    obstacle(lab, world.node(NODE).vm)
+    work(lab, replica, 3 * MINUTE)
+    assert (held(replica, "reattach"), lab.puts) == ({reason}, [])

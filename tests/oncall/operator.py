@@ -125,7 +125,7 @@ class Operator:
                 found = [store.get("volumeattachments", n.partition("/")[2]) for n in names]
                 if condition == "--for=delete":
                     return not any(found)
-                return all(va["status"]["attached"] for va in found)
+                return all(va and va["status"]["attached"] for va in found)
             case unknown:
                 raise AssertionError(f"unknown kubectl line: {unknown}")
         return True

@@ -1,7 +1,7 @@
 """Takes out each safeguard in turn, in a process of its own, and expects a test to fail.
 
 It first tries the test that caught the mutant last time. Failing that, it runs the tests once to
-see which of them reach the safeguard, and tries those.
+see which of them reach the safeguard, and tries the likeliest of those.
 """
 
 import argparse
@@ -27,6 +27,7 @@ from tests.safety.safeguards import BY_THE_MACHINE, TESTS
 CAUGHT = Path(__file__).with_name("caught.json")
 _MACHINE, _ALONE = "tests/safety/test_state_machine.py", "the state machine alone, "
 _CPU_SECONDS_PER_TEST = 40
+_MOST_TRIED = 40
 
 
 class Trial(NamedTuple):
@@ -101,7 +102,9 @@ def _likeliest(mutant, trials):
         return rarity, -sum(word in trial.test for word in words), trial.seconds
 
     reaching = (t for t in trials if any((mutant, value) in t.reached for value in seen))
-    return [trial.test for trial in sorted(reaching, key=rank) if not trial.has_failed]
+    return [trial.test for trial in sorted(reaching, key=rank) if not trial.has_failed][
+        :_MOST_TRIED
+    ]
 
 
 def _catch(pool, mutants, last_time):

@@ -12,7 +12,7 @@ import pkgutil
 from collections import Counter, defaultdict
 from functools import cache, partial
 from pathlib import Path
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, ModuleType
 from typing import NamedTuple
 
 from tests.safety.safeguards import EDITS, RULE_PACKAGES
@@ -175,7 +175,9 @@ def guards():
         if type(action).__module__ != "remediator.action":
             continue
         names = action.subjects.__globals__
-        plans = {name: plan for name, plan in names.items() if plan in _live("Plan")}
+        parts = (vars(part) for part in names.values() if isinstance(part, ModuleType))
+        every = (pair for scope in (names, *parts) for pair in scope.items())
+        plans = {name: plan for name, plan in every if type(plan).__name__ == "Plan"}
         for name, plan in plans.items():
             for guard in plan.guards:
                 found[f"{action.name}: guard {_title(guard, shared)}"].append((plan, guard))

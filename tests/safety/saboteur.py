@@ -86,8 +86,9 @@ class Turn:
                 self._run.tally[f"struck by: {name}"] += 1
                 if name == "crash" and change:
                     self._run.tally[f"crash: {when} {change.step}"] += 1
+                kills = name == "interrupt" and self.was_interrupted
                 for earlier in self.changes:
-                    earlier.is_disturbed |= name not in NO_OBSTACLES
+                    earlier.is_disturbed |= kills or name not in NO_OBSTACLES
                 answer = self._happen(strike.event, change) or answer
         # After kill -9, nothing more of this process reaches anyone.
         return DROPPED if self.has_crashed else answer

@@ -15,7 +15,7 @@ def world(lab):
 
 
 def test_a_reattach_whose_first_patch_was_lost_is_judged_anew_before_it_is_sent_again(lab, world):
-    disk = world.strand_pod("worker-1", "pending")
+    disk = world.strand_pod("worker-1", "not-in-qemu")
     lab.sim.fail(503, once=True, **STATUS)
     started = replica(lab, "reattach").run_until(lambda: statuses(lab))
     start_the_pod(lab, disk)
@@ -84,7 +84,7 @@ def test_a_slot_that_is_reused_just_after_the_last_read_is_left_alone(lab, ghost
 
 
 def test_a_pod_that_starts_while_the_watch_lags_is_seen_before_the_entry_goes(lab, world):
-    disk = world.strand_pod("worker-1", "pending")
+    disk = world.strand_pod("worker-1", "not-in-qemu")
     started = replica(lab, "reattach").run_until(lambda: statuses(lab))
     world.kubernetes.lag()
     start_the_pod(lab, disk)

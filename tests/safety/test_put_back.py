@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.lab import HOUR, MINUTE
-from tests.safety.acting import held, outcomes, replica, work
+from tests.safety.acting import assert_holds, held, outcomes, replica, work
 from tests.safety.test_slots import new_pod
 
 
@@ -144,3 +144,35 @@ def test_the_hidden_entry_of_a_volume_that_came_back_in_another_slot_is_covered(
     assert "media=cdrom" in old.vm.default_view()[old.slot]
     wanted, mounted = new_pod(lab)
     assert (mounted, old.vm.devices[old.slot].volid) == (wanted, old.volid)
+
+
+@pytest.mark.parametrize("reason", ["paused", "dry_run", "vm_locked"])
+def test_a_cover_is_held(lab, reason):
+    lab.load("healthy").leave_ghost("worker-1", "hidden", orphan=True).vm.monitor_stuck = True
+    lab.grant()
+    assert_holds(lab, "quarantine", reason)
+
+
+def test_nothing_is_reverted_while_a_fence_stands(lab):
+    ghost = lab.load("healthy").leave_ghost("worker-1", "hidden")
+    ghost.vm.monitor_stuck = True
+    lab.world.leave_fence(ghost.node, ghost.volume, expires_in=10 * MINUTE)
+    assert_holds(lab, "quarantine", "backoff")
+
+
+def test_a_pv_that_comes_after_the_fences_went_up_stops_the_detach(lab, ghost):
+    store = lab.world.kubernetes
+    spec = store.get("persistentvolumes", ghost.volume.pv)["spec"]
+    region, _, rest = spec["csi"]["volumeHandle"].split("/", 2)
+    twin = {
+        "metadata": {"name": "twin"},
+        "spec": spec | {"csi": spec["csi"] | {"volumeHandle": f"{region}//{rest}"}},
+    }
+    hook = lab.sim.after(
+        lambda *_: store.create("persistentvolumes", twin) and None,
+        method="POST",
+        path="/volumeattachments",
+        once=True,
+    )
+    lab.remediator().alert().run_until(lambda: hook.hits)
+    assert (lab.puts, lab.world.fences()) == ([], [])

@@ -51,7 +51,8 @@ def test_a_waiting_pod_gets_its_disk(lab, world, how):
     disk = world.strand_pod("worker-1", how)
     started = work(lab, replica(lab), MINUTE)
     assert has_its_disk(disk)
-    assert statuses(lab) == ([HANDED_BACK] if how == "absent" else [CLEARED, HANDED_BACK])
+    less = {"absent": [HANDED_BACK], "pending": []}
+    assert statuses(lab) == less.get(how, [CLEARED, HANDED_BACK])
     assert outcomes(started, "reattach") == {"done": 1}
     assert len(lab.events("Reattached")) == 2
     assert (disk.vm.config["boot"], "boot" in disk.vm.pending) == ("order=scsi0", False)
@@ -78,7 +79,7 @@ def test_the_default_actions_write_to_no_real_attachment(lab, world):
 
 @pytest.mark.parametrize("reason", [*OBSTACLES, *RULES])
 def test_what_holds_any_action_holds_it(lab, world, reason):
-    world.strand_pod("worker-1", "pending")
+    world.strand_pod("worker-1", "not-in-qemu" if reason == "vm_protected" else "absent")
     assert_holds(lab, "reattach", reason)
 
 
@@ -92,14 +93,11 @@ def use_the_claim_elsewhere(lab, disk):
 
 
 def put_it_in_qemu(lab, disk):
-    drive = disk.vm.pending.pop(disk.slot)
-    disk.vm.add_disk(disk.volid, disk.slot)
-    disk.vm.pending[disk.slot] = drive
-    del disk.vm.config[disk.slot]
+    disk.vm.remove_disk(disk.slot)
+    disk.vm.qemu.add_device(disk.slot, disk.volid, by_client=False)
 
 
 def hide_it(lab, disk):
-    disk.vm.config[disk.slot] = disk.vm.pending.pop(disk.slot)
     disk.vm.queue_delete(disk.slot)
 
 
@@ -114,7 +112,7 @@ def hide_a_lower_slot(lab, disk):
 
 
 def rewrite_it_by_hand(lab, disk):
-    disk.vm.pending[disk.slot] = disk.volid
+    disk.vm.config[disk.slot] = disk.volid
 
 
 @pytest.mark.parametrize(
@@ -140,7 +138,7 @@ def rewrite_it_by_hand(lab, disk):
     ],
 )
 def test_it_holds_while_the_disk_may_be_in_use_or_could_go_astray(lab, world, reason, obstacle):
-    disk = world.strand_pod("worker-1", "pending")
+    disk = world.strand_pod("worker-1", "not-in-qemu")
     assert_holds(lab, "reattach", reason, lambda _: obstacle(lab, disk))
 
 
@@ -197,7 +195,7 @@ def test_one_attempt_that_does_not_cure_it_pages_and_is_not_repeated(lab, world)
 
 
 def test_a_vm_has_one_attempt_under_way_at_a_time(lab, world):
-    disks = [world.strand_pod("worker-1", "pending") for _ in range(2)]
+    disks = [world.strand_pod("worker-1", "not-in-qemu") for _ in range(2)]
     started = until_cleared(lab)
     started.look()
     assert "backoff" in held(started, "reattach")
@@ -206,7 +204,7 @@ def test_a_vm_has_one_attempt_under_way_at_a_time(lab, world):
 
 
 def test_everything_is_read_again_before_the_entry_goes(lab, world):
-    disk = world.strand_pod("worker-1", "pending")
+    disk = world.strand_pod("worker-1", "not-in-qemu")
     started = until_cleared(lab)
     put_it_in_qemu(lab, disk)
     assert held(work(lab, started, 30), "reattach") == {"slot_in_use"}
@@ -214,7 +212,7 @@ def test_everything_is_read_again_before_the_entry_goes(lab, world):
 
 
 def test_an_attempt_that_is_paused_half_way_gives_the_attachment_back(lab, world):
-    disk = world.strand_pod("worker-1", "pending")
+    disk = world.strand_pod("worker-1", "not-in-qemu")
     started = until_cleared(lab)
     OBSTACLES["paused"](lab)
     work(lab, started, 6 * MINUTE)
@@ -223,7 +221,7 @@ def test_an_attempt_that_is_paused_half_way_gives_the_attachment_back(lab, world
 
 
 def test_the_attachment_of_a_pod_that_has_started_meanwhile_is_not_handed_back(lab, world):
-    disk = world.strand_pod("worker-1", "pending")
+    disk = world.strand_pod("worker-1", "not-in-qemu")
     started = until_cleared(lab).run_until(lambda: lab.puts)
     start_the_pod(lab, disk)
     started.run(11 * MINUTE)
@@ -232,7 +230,7 @@ def test_the_attachment_of_a_pod_that_has_started_meanwhile_is_not_handed_back(l
 
 
 def test_a_service_in_dry_run_leaves_a_fresh_attempt_to_its_maker(lab, world):
-    world.strand_pod("worker-1", "pending")
+    world.strand_pod("worker-1", "not-in-qemu")
     until_cleared(lab)
     work(lab, lab.remediator(dry_run=True), MINUTE)
     assert (lab.puts, statuses(lab)) == ([], [CLEARED])
@@ -240,7 +238,7 @@ def test_a_service_in_dry_run_leaves_a_fresh_attempt_to_its_maker(lab, world):
 
 @pytest.mark.parametrize("nth", [1, 2])
 def test_another_process_finishes_what_a_crash_left(lab, world, nth):
-    disk = world.strand_pod("worker-1", "pending")
+    disk = world.strand_pod("worker-1", "not-in-qemu")
     first = until_cleared(lab) if nth == 2 else replica(lab, "reattach")
     die_at(lab, first, **STATUS)
     successor = work(lab, lab.remediator(actions=["reattach"]), 4 * MINUTE)
@@ -268,7 +266,7 @@ def test_a_delete_that_fails_is_put_back(lab, world):
 
 
 def test_ghostctl_does_it_all_in_one_run(lab, world, command):
-    disk = world.strand_pod("worker-1", "pending")
+    disk = world.strand_pod("worker-1", "not-in-qemu")
     assert command("reconcile", "--action", "reattach").says("dry_run")
     assert statuses(lab) == []
     lab.sim.after(lambda *_: world.settle(), **STATUS)
@@ -278,7 +276,7 @@ def test_ghostctl_does_it_all_in_one_run(lab, world, command):
 
 @pytest.mark.parametrize("rules", [{"actions": ["reattach"]}, {"dry_run": True}])
 def test_an_attachment_that_we_cleared_is_given_back_however_late(lab, world, command, rules):
-    disk = world.strand_pod("worker-1", "pending")
+    disk = world.strand_pod("worker-1", "not-in-qemu")
     until_cleared(lab)
     disk.vm.config["lock"] = "backup"
     lab.clock.sleep(20 * MINUTE)
@@ -304,7 +302,7 @@ def test_a_cold_start_half_way_ends_with_the_pod_on_its_disk(lab, world):
 def test_a_pod_that_appears_elsewhere_does_not_keep_the_attachment_from_being_given_back(
     lab, world
 ):
-    disk = world.strand_pod("worker-1", "pending")
+    disk = world.strand_pod("worker-1", "not-in-qemu")
     started = until_cleared(lab)
     use_the_claim_elsewhere(lab, disk)
     work(lab, started, 6 * MINUTE)
@@ -360,3 +358,38 @@ def test_a_live_run_that_lacks_a_right_fails_and_says_how_to_get_it(lab, world, 
     world.kubernetes.denied.add(("patch", "volumeattachments/status"))
     run = command("reconcile", "--action", "reattach", "--apply")
     assert (run.status, run.says("use an admin's kubeconfig, or list the action")) == (1, True)
+
+
+@pytest.mark.parametrize("reason", sorted({*OBSTACLES, *RULES} - {"vm_protected"}))
+def test_what_holds_any_action_holds_setting_an_entry_again(lab, world, reason):
+    world.strand_pod("worker-1", "pending")
+    assert_holds(lab, "reattach", reason)
+
+
+def test_a_plug_that_happened_late_is_set_again_and_never_deleted(lab, world):
+    disk = world.plug_late("worker-1")
+    drive, digest = disk.vm.pending[disk.slot], disk.vm.digest()
+    replica(lab, "reattach").run(MINUTE)
+    assert [put.params for put in lab.puts] == [{disk.slot: drive, "digest": digest}]
+    assert (disk.vm.config[disk.slot], statuses(lab)) == (drive, [])
+
+
+def open_another_volume(lab, disk):
+    disk.vm.devices[disk.slot].volid = lab.world.create_volume().volid
+
+
+@pytest.mark.parametrize(
+    ("reason", "obstacle"),
+    [
+        ("slot_in_use", open_another_volume),
+        ("slot_in_use", lambda lab, _: lab.revoke("monitor")),
+        (
+            "held_elsewhere",
+            lambda lab, disk: lab.world.region().add_vm(400, "x").add_disk(disk.volid),
+        ),
+        ("pod_running", use_the_claim_elsewhere),
+    ],
+)
+def test_an_entry_is_not_set_again_over_a_disk_that_may_be_another_s(lab, world, reason, obstacle):
+    disk = world.plug_late("worker-1")
+    assert_holds(lab, "reattach", reason, lambda _: obstacle(lab, disk))

@@ -13,11 +13,12 @@ def test_every_mutant_finds_its_place_and_none_has_dropped_out():
     assert set(BY_THE_MACHINE) <= set(names)
     assert Counter(name.partition(":")[0] for name in names) == {
         "hazard": 71,
-        "reattach": 50,
-        "quarantine": 39,
+        "reattach": 62,
+        "quarantine": 42,
         "detach": 32,
         "limit": 26,
         "turn": 22,
+        "check": 21,
         "undo": 6,
         "unplug": 4,
         "write": 2,

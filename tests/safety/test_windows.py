@@ -70,12 +70,7 @@ CASES = {
         has_check=True,
     ),
     Window.EJECT_ANSWERED_UNSEEN: case(
-        "eject",
-        PASS,
-        ("guest_wakes", NODE),
-        ("pods_return_for_all_ghosts",),
-        actions=("detach",),
-        has_check=True,
+        "eject", PASS, ("guest_wakes", NODE), NEW_POD, actions=("detach",), has_check=True
     ),
     Window.CHANGED_AFTER_THE_CHECK: case(
         "",

@@ -16,7 +16,12 @@ from csi_ghost.proxmox.vms import Entry, QemuView
 from csi_ghost.refusals import Fault, Refusal
 from remediator import guards, needs
 from remediator.action import Plan, Scene, Subject, Write
-from remediator.actions.reattach.guards import not_from_driver, pod_running
+from remediator.actions.reattach.guards import (
+    already_tried,
+    no_pod_elsewhere,
+    not_from_driver,
+    pod_running,
+)
 from remediator.case import Case
 from remediator.guards import guard
 from remediator.state.refusals import mark
@@ -42,6 +47,7 @@ def of_a_pending_entry(scene: Scene, finding: Finding) -> Subject:
 def _subject(scene: Scene, finding: Finding, plan: Plan, aim: str) -> Subject:
     assert finding.volume is not None
     rights = needs.to_set(scene.vm.vm.id, finding.volume)
+    rights += (no_pod_elsewhere(pv, scene.vm.node.name) for pv in finding.pvs if pv.claim)
     return Subject(scene.disk(finding), plan, aim, finding.detail, finding, needs=rights)
 
 
@@ -157,7 +163,10 @@ _TO_DELETE = (
     guards.vm_protected,
 )
 SET_AGAIN = Plan(
-    (*_FIRST, unseen_disk, other_disk_open, *_LAST), _set_again, needs_qemu=True, reads_region=True
+    (*_FIRST, unseen_disk, other_disk_open, already_tried, *_LAST),
+    _set_again,
+    needs_qemu=True,
+    reads_region=True,
 )
 # If QEMU has another volume open, the check refuses again, and a delete can then unplug that.
 SET_REFUSED = Plan((*_FIRST, unseen_disk, *_LAST), _set_again, needs_qemu=True, reads_region=True)
