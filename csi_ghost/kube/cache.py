@@ -40,6 +40,11 @@ class ClusterSource:
     def is_watching(self) -> bool:
         return all(mirror.is_watching for mirror in self._mirrors)
 
+    def last_seen(self, kind: kinds.Kind[kinds.T], name: str) -> kinds.T | None:
+        """For any thread. It may be of any age."""
+        mirror: Mirror[kinds.T] = next(mirror for mirror in self._mirrors if mirror.kind is kind)
+        return mirror.known.get(name)
+
     def head_start(self) -> None:
         """If the next `cached` will have to list the PVs, begin now.
 

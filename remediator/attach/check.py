@@ -14,7 +14,7 @@ from csi_ghost.diagnosis.report import Report
 from csi_ghost.errors import Unknown, or_unknown
 from csi_ghost.hazards.mounting import ejecting
 from csi_ghost.kube import kinds
-from csi_ghost.kube.objects import Attachment, Volume, answers_to
+from csi_ghost.kube.objects import Attachment, Node, Volume, answers_to
 from csi_ghost.logs import log
 from csi_ghost.refusals import PROBE_ANSWER, Fault, Refusal
 from csi_ghost.serving.middleware import Admission
@@ -69,7 +69,7 @@ class AttachCheck:
             return review.reply(f"{PROBE_ANSWER} ({'dry run' if self._rules.dry_run else 'live'})")
         if review is None or (claimed := review.attach) is None:
             raise web.HTTPBadRequest(text="send an AdmissionReview v1 of the driver's attach\n")
-        va = await self._by(deadline, kinds.ATTACHMENT.get, self._kube, claimed.name)
+        va = await self._by(deadline, self._reads.get, kinds.ATTACHMENT, claimed.name)
         if isinstance(va, Unknown):
             self._verdicts.labels("unchecked").inc()
             log.warning("attach not checked", attachment=claimed.name, cause=va.cause)
@@ -102,15 +102,24 @@ class AttachCheck:
         return review.reply(f"csi-ghost refuses this attach: {standing.why}" if standing else "")
 
     def _judge(self, va: Attachment) -> Fault | Unknown | None:
-        pvs: list[Volume] = []
-        if va.pv and (pv := kinds.VOLUME.get(self._kube, va.pv)):
-            va, pvs = replace(va, volume=VolumeId.from_handle(pv.handle)), [pv]
+        """A pass may rest on the cache's Node and PV. A refusal never does."""
+        cached = self._reads.named_by(va, may_be_cached=True)
+        fault = self._judge_with(va, *cached)
+        if fault and (fresh := self._reads.named_by(va, may_be_cached=False)) != cached:
+            return self._judge_with(va, *fresh)
+        return fault
+
+    def _judge_with(self, va: Attachment, node: Node, pvs: list[Volume]) -> Fault | Unknown | None:
+        if pvs:
+            va = replace(va, volume=VolumeId.from_handle(pvs[0].handle))
         ignore, volume = self._rules.ignore, va.volume
         if va.node in ignore.nodes or (
             volume and any(answers_to(n, volume, pvs) for n in ignore.volumes)
         ):
             return _IGNORED
-        return judge(va, self._reads, self.ejects, self.latest, self._kube.clock.now())
+        return or_unknown(
+            judge, va, node, self._reads, self.ejects, self.latest, self._kube.clock.now()
+        )
 
     def _notice(self, old: object, new: object) -> None:
         """The driver's error about an eject lasts only until its next try, a second later."""

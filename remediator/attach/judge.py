@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from csi_ghost.diagnosis.report import Report
 from csi_ghost.errors import ApiError
 from csi_ghost.hazards.mounting import is_another_volume, slot_fault
-from csi_ghost.kube.objects import Attachment, Cluster
+from csi_ghost.kube.objects import Attachment, Cluster, Node
 from csi_ghost.refusals import Fault
 from remediator.attach.ejects import Ejects
 from remediator.attach.reads import Reads
@@ -14,7 +14,7 @@ _NOTHING_KNOWN = Cluster({}, {}, {}, ())
 
 
 def judge(
-    va: Attachment, reads: Reads, ejects: Ejects, latest: Report | None, now: float
+    va: Attachment, node: Node, reads: Reads, ejects: Ejects, latest: Report | None, now: float
 ) -> Fault | None:
     """Raises `ApiError` if it cannot tell. `latest` is the worker's, and only supplies names.
 
@@ -26,7 +26,7 @@ def judge(
     known = (
         snapshot.cluster if snapshot and isinstance(snapshot.cluster, Cluster) else _NOTHING_KNOWN
     )
-    vm = reads.vm(va.node, since, snapshot.vms if snapshot else {})
+    vm = reads.vm(node, since, snapshot.vms if snapshot else {})
     if (fault := slot_fault(vm, va, known)) is Fault.UNKNOWN:
         raise ApiError("the driver may have renamed the disk")
     if fault:

@@ -1,4 +1,4 @@
-"""The check's reads. Each is fresh, and none waits for the worker's."""
+"""The check's reads. None waits for the worker's."""
 
 import itertools
 import threading
@@ -14,7 +14,8 @@ from csi_ghost.diagnosis.snapshot import Snapshot, VmState
 from csi_ghost.errors import ApiError, Unknown, or_unknown
 from csi_ghost.kube import kinds
 from csi_ghost.kube.join import Joiner, Lists
-from csi_ghost.kube.objects import Node
+from csi_ghost.kube.kinds import Kind
+from csi_ghost.kube.objects import Attachment, Node, Volume
 from csi_ghost.ledger.format import read_ledger
 from csi_ghost.ledger.ledger import Ledger
 from csi_ghost.proxmox.reader import ProxmoxReader
@@ -27,6 +28,7 @@ from csi_ghost.volumes import Slot
 T = TypeVar("T")
 
 JUDGED_WITHIN = 3
+_KUBERNETES_CALLS = 6
 
 
 class _Shared:
@@ -46,6 +48,8 @@ class Reads:
         self.tick = itertools.count().__next__
         self._reader, self._settings = reader, settings
         self._mutex = threading.Lock()
+        # More calls at once would each open a connection, which costs more than the call.
+        self._to_kubernetes = threading.Semaphore(_KUBERNETES_CALLS)
         self._shared: WeakValueDictionary[Hashable, _Shared] = WeakValueDictionary()
         regions = [cluster.region for cluster in settings.clusters]
         self._listings: dict[str, Sequence[Vm] | Unknown] = dict.fromkeys(regions, ())
@@ -55,9 +59,25 @@ class Reads:
             region: threading.Semaphore(MAX_CONCURRENT_READS - 1) for region in regions
         }
 
-    def vm(self, name: str, since: int, earlier: Mapping[VmId, VmState]) -> NodeVm:
+    def get(self, kind: Kind[kinds.T], name: str) -> kinds.T | None:
+        with self._to_kubernetes:
+            return kind.get(self._reader.kube, name)
+
+    def named_by(self, va: Attachment, *, may_be_cached: bool) -> tuple[Node, list[Volume]]:
+        """Its Node, and its PV if it has one."""
+
+        def find(kind: Kind[kinds.T], name: str | None) -> list[kinds.T]:
+            cached = may_be_cached and name and self._reader.source.last_seen(kind, name)
+            found = cached or (name and self.get(kind, name))
+            return [found] if found else []
+
+        if not (nodes := find(kinds.NODE, va.node)):
+            raise ApiError("its Node is gone")
+        cluster = Joiner().join(Lists(nodes, find(kinds.CSI_NODE, va.node), [], []))
+        return cluster.nodes[va.node], find(kinds.VOLUME, va.pv)
+
+    def vm(self, node: Node, since: int, earlier: Mapping[VmId, VmState]) -> NodeVm:
         """The node's VM, with its config. `earlier` reads only suggest which VMs have its uuid."""
-        node = self._ask(("node", name), since, self._node, name)
         if isinstance(found := or_unknown(self._place, node, since, earlier), NodeVm):
             return found
         # The VM is new, or has moved to another host.
@@ -82,13 +102,6 @@ class Reads:
 
     def ledger(self, since: int) -> Ledger:
         return self._ask("ledger", since, read_ledger, self._reader.kube) or Ledger()
-
-    def _node(self, name: str) -> Node:
-        kube = self._reader.kube
-        node, entry = kinds.NODE.get(kube, name), kinds.CSI_NODE.get(kube, name)
-        if node is None:
-            raise ApiError("its Node is gone")
-        return Joiner().join(Lists([node], [entry] if entry else [], [], [])).nodes[name]
 
     def _place(self, node: Node, since: int, earlier: Mapping[VmId, VmState]) -> NodeVm:
         states = {}

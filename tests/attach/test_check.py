@@ -194,6 +194,7 @@ def test_what_it_cannot_judge_passes_unless_it_was_refused_before(lab, world, re
     assert denial(replica, first)
     second = review(world)
     UNKNOWNS[unknown](lab)
+    catch_up(replica)
     assert denial(replica, second) is None
     assert "could not be checked again" in denial(replica, first)
     assert verdicts(replica) == {"refused": 2, "unchecked": 1}
@@ -283,3 +284,22 @@ def test_a_disk_that_the_driver_may_have_renamed_passes_unchecked(world, replica
     report, vm = review(world), world.node(NODE).vm
     vm.config["scsi5"] = vm.config["scsi5"].replace("vm-9999", "vm-201")
     assert (denial(replica, report), verdicts(replica)) == (None, {"unchecked": 1})
+
+
+def test_a_pv_that_was_made_anew_for_another_disk_is_not_judged_by_the_cache(world, replica):
+    volume, store = world.create_volume(), world.kubernetes
+    pv = store.get("persistentvolumes", volume.pv)
+
+    def make_anew(handle):
+        store.erase("persistentvolumes", volume.pv)
+        spec = merge(pv["spec"], {"csi": {"volumeHandle": handle}})
+        store.create("persistentvolumes", {"metadata": {"name": volume.pv}, "spec": spec})
+
+    make_anew(world.create_volume().handle)
+    catch_up(replica)
+    store.lag()
+    make_anew(volume.handle)
+    assert (mounted(world, attached(world, volume)), verdicts(replica)) == (
+        volume.volid,
+        {"allowed": 1},
+    )

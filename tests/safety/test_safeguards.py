@@ -18,7 +18,7 @@ def test_every_mutant_finds_its_place_and_none_has_dropped_out():
         "detach": 32,
         "limit": 26,
         "turn": 22,
-        "check": 21,
+        "check": 22,
         "undo": 6,
         "unplug": 4,
         "write": 2,
