@@ -90,9 +90,10 @@ class Endpoint(Hooks):
         return [r for r in logged if method in (None, r.method) and re.search(path, r.path)]
 
     def writes(self) -> list[Request]:
-        """The logged requests that ask for a change. Logging in and access reviews do not."""
+        """The logged requests that ask for a change. Logins, reviews and dry runs do not."""
         harmless = ("/access/ticket", "/selfsubjectaccessreviews")
-        return [r for r in self.requests() if r.method != "GET" and not r.path.endswith(harmless)]
+        meant = (r for r in self.requests() if r.method != "GET" and "dryRun" not in r.query)
+        return [r for r in meant if not r.path.endswith(harmless)]
 
     def clear_log(self) -> None:
         with self._mutex:

@@ -82,6 +82,8 @@ def _dispatch(cluster: Cluster, request: Request) -> Reply:
         return _watch(call)
     if call.verb == "get":
         return call.reply(call.stored())
+    if "dryRun" in request.query:
+        return call.reply(_object(call), 201)
     write = {"create": _create, "update": _update, "patch": _patch, "delete": _delete}[call.verb]
     old = store.get(call.resource.plural, call.name, call.namespace)
     written, reply = write(call)
@@ -109,8 +111,8 @@ def _parse(store: Store, request: Request) -> Call:
         raise KubernetesError(405, "MethodNotAllowed", message)
     if verb == "list" and _is_on(request, "watch"):
         verb = "watch"
-    if "dryRun" in request.query:
-        raise _bad_request("the simulator has no dryRun")
+    if "dryRun" in request.query and (verb, request.query["dryRun"]) != ("create", "All"):
+        raise _bad_request("the simulator has no dryRun but that of a create")
     of_status = bool(parts["status"])
     return Call(store, request, verb, resource, parts["namespace"], parts["name"], of_status)
 
