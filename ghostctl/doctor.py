@@ -13,6 +13,7 @@ from csi_ghost.permissions import CDROM, MONITOR
 from csi_ghost.reading import Reader
 from csi_ghost.settings import Settings
 from csi_ghost.text import counted
+from ghostctl.attach_probe import check_attach_check
 from ghostctl.checks import (
     Check,
     Level,
@@ -64,6 +65,7 @@ def _sections(
     yield "Kubernetes", chain(check_kubernetes(reader.kube, for_remediator), optional)
     if for_remediator and not report.outage:
         yield "Actions", _check_actions(settings, reader, report, for_remediator)
+        yield "Attach check", check_attach_check(reader.kube, settings)
     yield "Nodes", check_nodes(report)
 
 

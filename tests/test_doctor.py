@@ -1,12 +1,17 @@
 """`ghostctl doctor`: what it requires, what it offers, and fixes that run as printed."""
 
 import json
+from contextlib import closing
 
 import pytest
+import trustme
 import yaml
 
 from csi_ghost.clock import SystemClock
-from simulator import ADMINISTRATOR, DETACH_TOKEN, DRIVER_TOKEN, READ_TOKEN
+from csi_ghost.kube.reader import KubeReader
+from csi_ghost.permissions import ATTACH_CHECK_RIGHTS, ATTACHMENTS, Right
+from csi_ghost.refusals import PROBE_ANSWER
+from simulator import ADMINISTRATOR, DETACH_TOKEN, DRIVER_TOKEN, READ_TOKEN, Reply
 from tests.lab import ACTIONS, RIGHTS
 
 
@@ -105,7 +110,7 @@ def test_it_offers_each_optional_privilege_until_it_is_granted(lab, doctor):
         assert status == 0
         assert "proxmox-setup.sh" in about(notes, f"{privilege} would add")["commands"][-1]
         lab.grant(right)
-    assert doctor("note") == (0, [])
+    assert [note["section"] for note in doctor("note")[1]] == ["Attach check"]
 
 
 def test_it_does_not_recommend_the_monitor_or_the_agent_on_proxmox_8(lab, doctor):
@@ -203,3 +208,75 @@ def test_with_the_driver_s_token_it_prints_no_line_and_says_to_make_our_own(lab,
     checks = [c for level in ("note", "warn", "fail") for c in doctor(level, config=config)[1]]
     assert [line for check in checks for line in check["commands"]] == []
     assert "tokens of its own" in about(checks, "could destroy")["fix"]
+
+
+@pytest.fixture
+def served(tmp_path):
+    """The settings of a remediator that serves the attach check."""
+    pair = tmp_path / "pair.pem"
+    trustme.CA().issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pair)
+    return {"attach_check": {"tls_cert_file": str(pair), "tls_key_file": str(pair)}}
+
+
+def of_the_check(checks):
+    return [check for check in checks if check["section"] == "Attach check"]
+
+
+def test_an_attach_check_that_is_not_installed_is_a_note_unless_it_is_served(lab, doctor, served):
+    lab.load("healthy")
+    for level, sections in (("note", {}), ("warn", served)):
+        status, checks = doctor(level, **sections)
+        assert (status, bool(about(checks, "asks no attach check")["fix"])) == (0, True)
+    assert lab.sim.kubernetes.writes() == []
+
+
+FAILED = 'Internal error occurred: failed calling webhook "refused.attach.csi-ghost": '
+
+
+@pytest.mark.parametrize(
+    ("code", "message", "level", "words"),
+    [
+        (403, f"denied the request: {PROBE_ANSWER} (live)", "ok", "trusts it. It is live"),
+        (403, f"denied the request: {PROBE_ANSWER} (dry run)", "ok", "refuses nothing"),
+        (500, f"{FAILED}x509: certificate has expired", "fail", "caBundle"),
+        (500, f"{FAILED}no endpoints available for service", "fail", "pods are not ready"),
+        (500, f"{FAILED}connect: connection refused", "fail", "attach_check in its settings"),
+        (500, f'{FAILED}service "csi-ghost-remediator" not found', "fail", "left behind"),
+        (500, f"{FAILED}context deadline exceeded", "fail", "port 19623"),
+        (500, 'failed calling webhook "other.example.com": x509', "warn", "not probed"),
+    ],
+)
+def test_it_tells_what_the_api_server_says_of_the_probe(lab, doctor, code, message, level, words):
+    lab.load("healthy")
+    lab.sim.answer(Reply.of({"message": message}, code), method="POST", path="/volumeattachments")
+    status, checks = doctor(level)
+    [check] = of_the_check(checks)
+    assert (status, words in f"{check['text']} {check['fix']}") == (level == "fail", True)
+
+
+@pytest.mark.parametrize("right", ATTACH_CHECK_RIGHTS, ids=str)
+def test_it_requires_the_rights_of_the_attach_check_where_that_is_served(
+    lab, doctor, served, right
+):
+    lab.load("healthy").kubernetes.denied.add((right.verb, right.resource.plural))
+    live = {"dry_run": False}
+    assert of_the_check(doctor("fail", remediator=live)[1]) == []
+    [check] = of_the_check(doctor("fail", remediator=live, **served)[1])
+    assert str(right) in check["text"]
+
+
+def test_it_fails_on_a_certificate_that_the_attach_check_cannot_load(lab, doctor, served, tmp_path):
+    lab.load("healthy")
+    (tmp_path / "pair.pem").write_text("no certificate")
+    assert about(doctor("fail", **served)[1], "attach_check.tls_cert_file")
+
+
+def test_an_account_that_may_not_send_the_probe_is_told_so(lab, doctor):
+    lab.load("healthy").kubernetes.denied.add(("create", "volumeattachments"))
+    assert "create volumeattachments" in about(doctor("warn")[1], "not probed")["text"]
+
+
+@pytest.mark.parametrize("query", [None, {"dryRun": "All"}])
+def test_the_client_that_only_reads_sends_no_other_create_than_the_probe(lab, query):
+    with closing(KubeReader(lab.settings().kubernetes)) as kube, pytest.raises(TypeError):
+        kube._call(Right("create", ATTACHMENTS), {"metadata": {"name": "other"}}, query)

@@ -13,9 +13,11 @@ from csi_ghost.clock import Clock, SystemClock
 from csi_ghost.errors import ApiError
 from csi_ghost.kube.auth.access import Access
 from csi_ghost.kube.clock import ServerClock
+from csi_ghost.kube.objects import FENCE_ATTACHER
 from csi_ghost.kube.stream import Stream
 from csi_ghost.network import describe_fault, retrying_reads, was_sent
-from csi_ghost.permissions import Resource, Right
+from csi_ghost.permissions import ATTACHMENTS, Resource, Right
+from csi_ghost.refusals import PROBE_NAME
 from csi_ghost.settings import KubernetesSettings
 from csi_ghost.text import one_line
 
@@ -27,6 +29,20 @@ _LIST_DEADLINE = 30
 _MOST_RETRIES = 5
 _MOST_PATIENCE = 30
 _REVIEW = Right("create", Resource("authorization.k8s.io", "selfsubjectaccessreviews"))
+# The right, body and query of a dry run, which stores nothing. As a fence, it passes the chart's
+# admission policy.
+_PROBE = (
+    Right("create", ATTACHMENTS),
+    {
+        "metadata": {"name": PROBE_NAME},
+        "spec": {
+            "attacher": FENCE_ATTACHER,
+            "nodeName": PROBE_NAME,
+            "source": {"persistentVolumeName": PROBE_NAME},
+        },
+    },
+    {"dryRun": "All"},
+)
 _METHODS = {"create": "POST", "patch": "PATCH", "delete": "DELETE"}
 
 
@@ -115,6 +131,10 @@ class KubeReader:
         review = self._call(_REVIEW, {"spec": {"resourceAttributes": attributes}})
         return decode(review, _Review).status.allowed
 
+    def probe_attach_check(self) -> None:
+        """Returns only if no attach check is installed. Else the error has its answer or fault."""
+        self._call(*_PROBE)
+
     def close(self) -> None:
         self._access.close()
 
@@ -132,7 +152,7 @@ class KubeReader:
     def _request(
         self, right: Right, body: Mapping[str, object] | None, query: Mapping[str, str] | None
     ) -> urllib3.HTTPResponse:
-        if not self._may_send(right):
+        if not (self._may_send(right) or (right, body, query) == _PROBE):
             raise TypeError(f"a client that only reads cannot {right}")
         retries, patience = _MOST_RETRIES, float(_MOST_PATIENCE)
         # A 429 means that nothing was done, so even a write can go again.
