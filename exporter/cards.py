@@ -33,7 +33,9 @@ class Item:
 
     @property
     def claims(self) -> list[str]:
-        claims = [*(pv.claim for pv in self.pvs), *(f.claim for f in self.findings)]
+        """One whose attach is refused comes first, though the slot may hold another's disk."""
+        refused = (f.claim for f in self.findings if f.kind is Kind.ATTACH_REFUSED)
+        claims = [*refused, *(pv.claim for pv in self.pvs), *(f.claim for f in self.findings)]
         return list(dict.fromkeys(str(claim) for claim in claims if claim))
 
     @property

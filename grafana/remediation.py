@@ -37,6 +37,7 @@ BUDGET = f"min({series('csi_ghost_budget_remaining')})"
 DRY_RUN = f"min({series('csi_ghost_dry_run')})"
 # The limit of CsiGhostRemediatorStale.
 STALE_SECONDS = 600
+_ATTACH_REFUSED = 'kind="attach_refused"'
 _QUARANTINED = 'kind="quarantined_slot"'
 
 
@@ -152,6 +153,27 @@ LOWERED_LIMITS = graph(
     },
 )
 
+
+def _attaches(metric: str) -> str:
+    return f"increase({series(metric)}[$__rate_interval])"
+
+
+ATTACH_VERDICTS = graph(
+    "Attach checks",
+    "Verdicts per step; each retry of a refused attach counts. `unchecked` passed with no "
+    "judgement, and attaches that completed beyond those passed never reached the check.",
+    {
+        "{{verdict}}": f"sum by (verdict) ({_attaches('csi_ghost_attach_checks_total')})",
+        "completed": f"max({_attaches('csi_ghost_attaches_seen_total')})",
+    },
+    dashed="^completed$",
+)
+REFUSED_ATTACHES = graph(
+    "Refused attaches, by node",
+    "Volumes whose pods wait because the slot is not sound. `ghostctl explain` says why.",
+    {"{{k8s_node}}": f"count by (k8s_node) ({findings(_ATTACH_REFUSED)})"},
+)
+
 BUDGET_LEFT = stat(
     "Budget left",
     "Attempts left in the window, over all replicas and `ghostctl`. Unknown without the ledger.",
@@ -215,6 +237,8 @@ REMEDIATION = dashboard(
         heading("All actions"),
         band(8, (8, ACTIONS), (16, ACTION_OUTCOMES)),
         band(8, (12, HOLDS_BY_ACTION), (12, LOWERED_LIMITS)),
+        heading("Attach check"),
+        band(8, (12, ATTACH_VERDICTS), (12, REFUSED_ATTACHES)),
         heading("Budget and requests"),
         band(8, (4, BUDGET_LEFT), (10, BUDGET_OVER_TIME), (10, REQUESTS)),
         heading("Webhook and engine"),

@@ -1,5 +1,6 @@
 """What the status page says, as served. tests/e2e/test_page.py uses it in a browser."""
 
+import asyncio
 import re
 from html.parser import HTMLParser
 
@@ -8,6 +9,7 @@ import pytest
 from csi_ghost.serving.app import build_app
 from exporter.page import CARDS_PER_PAGE
 from simulator import SCENARIOS, fleet
+from tests.attach import states
 
 
 class Page(HTMLParser):
@@ -205,3 +207,28 @@ async def test_a_slot_that_our_failed_detach_exposed_is_at_the_top(lab, browse):
     first = page.all("verdict", "findings")[0]["text"]
     assert re.search("scsi2 of worker-1 is exposed.*kubectl cordon worker-1", first, re.DOTALL)
     assert re.search("failed detach.*worker-1 scsi2", page.text("history"))
+
+
+@pytest.mark.parametrize("state", [states.old_disk, states.dead_entry, states.only_pending])
+async def test_a_refusal_leads_with_the_waiting_claim_and_says_why(lab, browse, state):
+    world, replica = lab.load("healthy"), lab.checking(actions=["detach"])
+    volume = state(world)
+    await asyncio.to_thread(world.settle_reviews)
+    replica.look()
+    page = await (await browse())(q=volume.claim)
+    [row] = page.all("row")
+    assert "attach_refused" in row["text"]
+    assert f"{volume.namespace}/{volume.claim}" in row["text"].partition(" pod ")[0]
+    panel = page.text("panel")
+    assert world.node("worker-1").attachment_name(volume) in panel.partition("What to do")[0]
+    for words in ("scsi5 on worker-1", "attach refused", "has mounted nothing", "What to do"):
+        assert words in panel
+    assert "refused attach," in page.text("history")
+
+
+async def test_a_dry_run_shows_what_it_would_refuse(lab, browse):
+    world, replica = lab.load("healthy"), lab.checking(dry_run=True)
+    states.dead_entry(world)
+    await asyncio.to_thread(world.settle_reviews)
+    replica.look()
+    assert "dry_run would refuse the attach," in (await (await browse())()).text("history")

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 import jsonschema
 import pytest
+import trustme
 
 from csi_ghost.diagnosis.findings import Kind
 from tests.e2e.stack.monitoring import Prometheus, hurried, write_yaml
@@ -26,6 +27,7 @@ CAP = 2
 # The scenario has no failed action, lowered limit or placeholder. test_field_alerts.py has them.
 RARE_METRICS = {"csi_ghost_slot_exposed", "csi_ghost_action_failed"}
 RARE_PANEL = "remediation: Lowered limits and quarantined slots"
+REFUSALS = "remediation: Refused attaches, by node A"
 
 
 @pytest.fixture(scope="module")
@@ -116,7 +118,10 @@ class Site:
 def settings(directory):
     (directory / "token").write_text(TOKEN)
     remediator = {"dry_run": False, "webhook_token_file": "token", "max_detaches": CAP}
+    pair = trustme.CA().issue_cert("127.0.0.1").private_key_and_cert_chain_pem
+    pair.write_to_path(directory / "pair.pem")
     document = {
+        "attach_check": {"tls_cert_file": "pair.pem", "tls_key_file": "pair.pem"},
         "exporter": {"refresh_interval": "1s"},
         "remediator": remediator | {"confirm_after": "1s"},
     }
@@ -181,6 +186,9 @@ def site(tmp_path_factory):
 @pytest.mark.parametrize("title", [title for title in QUERIES if RARE_PANEL not in title])
 def test_a_query_returns_data(site, title):
     query = QUERIES[title]
+    if title == REFUSALS:
+        # Nothing attaches in the scenario, so another kind of finding stands in.
+        query = query | {"expr": query["expr"].replace("attach_refused", "missing_disk")}
     if title.startswith("remediation:") and query.get("range"):
         # These graphs hide their lines at zero.
         query = query | {"expr": query["expr"].removesuffix(" > 0")}
@@ -273,7 +281,7 @@ def test_every_kind_of_finding_in_the_scenario_fires_its_alert(site):
     fired = {dict(labels)["kind"] for labels in site.ask({"expr": query, "instant": True})}
     # The remediator has swept the scenario's stale fence, and it has no full VM or damaged slot.
     slot_damage = {Kind.DAMAGED_SLOT, Kind.QUARANTINED_SLOT}
-    absent = {Kind.INCOMPLETE_ATTACHMENT, Kind.UNSUPPORTED_DRIVER}
+    absent = {Kind.ATTACH_REFUSED, Kind.INCOMPLETE_ATTACHMENT, Kind.UNSUPPORTED_DRIVER}
     assert (
         fired
         == set(Kind) - {Kind.GHOST, Kind.STALE_FENCE, Kind.NO_FREE_SLOTS} - slot_damage - absent

@@ -23,6 +23,8 @@ class Service(Server):
             f"csi-ghost-{self.component}",
             *(f"--config.file={path}" for path in config_files),
         ]
+        if self.component == "remediator":
+            command.append("--attach.listen-address=127.0.0.1:0")
         super().__init__(command, directory / f"{name or self.component}.log", env)
 
 
