@@ -190,6 +190,12 @@ def slot_eject(world: World) -> None:
 
 
 @_named
+def wrong_disk(world: World) -> None:
+    """Healthy, until the demo fails an unplug with a pod queued: attach check off, then on."""
+    _workers(world, disks=3)
+
+
+@_named
 def wedged_hotplug(world: World) -> None:
     """A VM's QEMU answers nothing, so no disk can come or go, and the scheduler does not know."""
     _workers(world, disks=4).vm.monitor_stuck = True

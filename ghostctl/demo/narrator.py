@@ -7,6 +7,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+from csi_ghost.ledger.entries import ATTACH_CHECK
 from csi_ghost.text import counted
 from ghostctl.terminal import Terminal
 
@@ -40,6 +41,10 @@ class Narrator:
             elif name == "alerts received" and not self._has_alerts:
                 self._has_alerts = True
                 self.tell("alert", "reaches the remediator's webhook", "magenta")
+            elif name == "attach refused" and not self._done[ATTACH_CHECK]:
+                self._done[ATTACH_CHECK], event = 1, next(group)
+                where = f"the attach to {event['k8s_node']}"
+                self.tell("refused", f"{where}: {event['detail']}", "yellow")
             elif name == "attempt finished":
                 for event in group:
                     self._tell_attempt(event)

@@ -4,9 +4,10 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from csi_ghost.ledger.entries import ATTACH_CHECK
 from ghostctl.demo.narrator import Narrator
 from ghostctl.demo.processes import DemoError, Server
-from simulator import Node, World
+from simulator import Node, Volume, World, scenario
 
 _LONGEST_WAIT = 90
 
@@ -98,10 +99,63 @@ def _limit(stage: Stage) -> None:
     stage.pod_comes(zone="")
 
 
+def _fail_an_unplug_with_a_pod_queued(stage: Stage, world: World, label: str) -> Volume:
+    node = world.node("worker-1")
+    leaving, queued = list(node.mounts)[-1], world.create_volume("data-db-0", "shop")
+    slot = node.vm.slot_of(leaving.volid)
+    node.vm.unplug_fault = "timeout"
+    world.pod_goes(node, leaving)
+    world.settle()
+    world.pod_comes(node, queued)
+    world.settle()
+    stage.narrator.tell(
+        label,
+        f"the unplug of {_claim(leaving)} from {slot} times out, and the driver reports "
+        f"{_claim(queued)} as attached in that slot",
+        "bold",
+    )
+    return queued
+
+
+def _tell_what_is_mounted(stage: Stage, world: World, volume: Volume) -> None:
+    device = world.node("worker-1").mounts[volume]
+    [owner] = (other for other in world.volumes if other.volid == device.volid)
+    disk = "its own disk" if owner == volume else f"the disk of {_claim(owner)}"
+    style = "green" if owner == volume else "bold red"
+    stage.narrator.tell("cluster", f"the pod of {_claim(volume)} mounts {disk}", style)
+
+
+def _claim(volume: Volume) -> str:
+    return f"{volume.namespace}/{volume.claim}"
+
+
+def _check_off_then_on(stage: Stage) -> None:
+    """The first time is in a copy of the world, which the services do not see."""
+    unchecked = scenario("wrong-disk")
+    volume = _fail_an_unplug_with_a_pod_queued(stage, unchecked, "check off")
+    _tell_what_is_mounted(stage, unchecked, volume)
+
+    with stage.world.lock:
+        volume = _fail_an_unplug_with_a_pod_queued(stage, stage.world, "check on")
+        stage.node.vm.monitor_stuck = True
+    stage.world.settle_reviews()
+    stage.wait_for(ATTACH_CHECK)
+    stage.node.vm.qemu_resumes()
+    stage.narrator.tell("cluster", "the pod has mounted nothing, and QEMU answers again")
+
+    def has_started() -> bool:
+        stage.world.settle_reviews()
+        return volume in stage.node.mounts
+
+    stage.wait_until(has_started, "the refusal is cured")
+    _tell_what_is_mounted(stage, stage.world, volume)
+
+
 @dataclass(frozen=True)
 class Plot:
     actions: tuple[str, ...] = ("detach",)
     play: Callable[[Stage], None] = _clear_ghosts
+    checks_attaches: bool = False
 
 
 PLOTS = {
@@ -110,4 +164,7 @@ PLOTS = {
     "slot-poisoned": Plot(("detach", "quarantine"), _quarantine_until_root_cures_it),
     "slot-eject": Plot(("detach", "quarantine"), _quarantine_until_the_guest_wakes),
     "wedged-hotplug": Plot(("detach", "limit"), _limit),
+    "wrong-disk": Plot(
+        ("detach", "reattach", "quarantine"), _check_off_then_on, checks_attaches=True
+    ),
 }

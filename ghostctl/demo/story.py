@@ -14,6 +14,7 @@ from csi_ghost.errors import SettingsError
 from csi_ghost.ledger.format import read_ledger
 from csi_ghost.settings import load_settings
 from csi_ghost.text import counted
+from ghostctl.demo.admission import AttachWebhook
 from ghostctl.demo.alerting import alerting, exported_ghosts
 from ghostctl.demo.narrator import Narrator
 from ghostctl.demo.plots import PLOTS, Plot, Stage
@@ -67,10 +68,14 @@ def _play(stage: ExitStack, terminal: Terminal, name: str) -> Exit:
     directory = Path(stage.enter_context(tempfile.TemporaryDirectory(prefix="csi-ghost-")))
     token_file = directory / "webhook-token"
     token_file.write_text(secrets.token_hex())
+    check = AttachWebhook(directory)
+    if plot.checks_attaches:
+        world.admit_through(check.review)
     config = stage.enter_context(Simulator(world, log_size=0)).write_config(
         directory,
         exporter={"refresh_interval": "1s"},
         remediator={**_RULES, "actions": list(plot.actions), "webhook_token_file": str(token_file)},
+        attach_check=check.settings if plot.checks_attaches else {},
     )
     (before, context), scripted = _scan(config), world.mishaps()
     terminal.line()
@@ -78,7 +83,7 @@ def _play(stage: ExitStack, terminal: Terminal, name: str) -> Exit:
 
     exporter = stage.enter_context(serving("exporter", _command("exporter", config), directory))
     remediator = stage.enter_context(
-        serving("remediator", _command("remediator", config), directory)
+        serving("remediator", [*_command("remediator", config), check.flag], directory)
     )
     exporter.wait_until_ready()
     remediator.wait_until_ready()

@@ -6,6 +6,11 @@ CURES = {
     "missing-disk": ["reattach scsi3 of worker-1", "starts"],
     "slot-poisoned": ["quarantine scsi3 of worker-1", "mounts its disk in scsi4 of worker-1"],
     "wedged-hotplug": ["limit worker-1", "in scsi8 of worker-2", "in scsi5 of worker-1"],
+    "wrong-disk": [
+        "shop/data-db-0 mounts the disk of ",
+        "refused the attach to worker-1: scsi3 holds another disk",
+        "shop/data-db-0 mounts its own disk",
+    ],
 }
 
 
