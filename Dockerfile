@@ -12,6 +12,6 @@ ENV PATH=/opt/csi-ghost/bin:$PATH \
 # A number, so that the kubelet can tell that it is not root. The root may be read-only: every
 # container has /dev/shm, and an emptyDir for /tmp would stop `kubectl drain`.
 USER 65532:65532
-EXPOSE 19621 19622
+EXPOSE 19621 19622 19623
 # One image holds csi-ghost-exporter, csi-ghost-remediator and ghostctl.
 CMD ["ghostctl", "--help"]

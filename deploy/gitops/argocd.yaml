@@ -23,6 +23,11 @@ spec:
           existingSecret: proxmox-remediator
           # Argo CD cannot look up a token that the chart made, and would change it at every render.
           webhookToken: {existingSecret: own-webhook-token}
+        # Nor can it look up the chart's certificate. Without cert-manager, set this tls's
+        # existingSecret and caBundle.
+        attachCheck:
+          tls:
+            certManager: {enabled: true}
         # Needs the Prometheus Operator's CRDs.
         monitoring:
           labels: {release: kube-prometheus-stack}

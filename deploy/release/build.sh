@@ -38,15 +38,21 @@ build_chart() {
   helm package "$work/chart" --version "$VERSION" --app-version "$VERSION" --destination "$DIST"
 }
 
-# They name their Secrets and hold none: a token in a published file would be everybody's.
-build_manifests() {
+# They name their Secrets and hold none: a token or key in a published file would be everybody's.
+render_manifests() {
   helm template csi-ghost "$CHART" --namespace csi-ghost \
     --set "image.digest=${IMAGE_DIGEST:-}" \
     --set exporter.existingSecret=proxmox-exporter \
     --set remediator.existingSecret=proxmox-remediator \
     --set remediator.webhookToken.existingSecret=csi-ghost-webhook-token \
-    --set monitoring.scrapeAnnotations=true |
-    sed '/app.kubernetes.io\/managed-by: Helm/d' >"$DIST/csi-ghost.yaml"
+    --set monitoring.scrapeAnnotations=true "$@" |
+    sed '/app.kubernetes.io\/managed-by: Helm/d'
+}
+
+# So the attach check is only in those that leave its certificate to cert-manager.
+build_manifests() {
+  render_manifests --set attachCheck.enabled=false >"$DIST/csi-ghost.yaml"
+  render_manifests --set attachCheck.tls.certManager.enabled=true >"$DIST/csi-ghost-cert-manager.yaml"
 }
 
 build_monitoring() {

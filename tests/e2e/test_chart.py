@@ -20,6 +20,9 @@ DASHBOARDS = "monitoring.dashboards.enabled=true"
 TLS = ("exporter.tls.existingSecret=exporter-tls", "remediator.tls.existingSecret=remediator-tls")
 CRONJOB = "remediator.mode=cronjob"
 ALL_ACTIONS = "remediator.settings.actions={detach,reattach,quarantine,limit}"
+CERT_MANAGER = "attachCheck.tls.certManager.enabled=true"
+CA_BUNDLE = "-----BEGIN CERTIFICATE-----"
+OWN_CERTIFICATE = ("attachCheck.tls.existingSecret=own", f"attachCheck.tls.caBundle={CA_BUNDLE}")
 ALERTS = "monitoring.prometheusRule.alerts"
 
 
@@ -124,6 +127,10 @@ def test_chart_has_the_version_of_the_code_so_that_tofu_sees_an_upgrade():
          "persistentVolumeClaim"),
         ("monitoring.prometheusRule.diskThresholds.critical=40", "critical"),
         (f"{OPERATOR[1]},monitoring.prometheusRule.diskThresholds.warning=26", "above critical"),
+        (OWN_CERTIFICATE[0], "set attachCheck.tls.caBundle"),
+        (f"{OWN_CERTIFICATE[0]},attachCheck.tls.caBundle=LS0tLS1CRUdJTg", "caBundle"),
+        (f"{OWN_CERTIFICATE[0]},{CERT_MANAGER}", "not both"),
+        (f"{CERT_MANAGER},attachCheck.tls.certManager.issuerRef.kind=Issuer", "name"),
         (f"{CRONJOB},{OPERATOR[2]}", "remediator.mode=webhook"),
     ],
 )  # fmt: skip
@@ -149,11 +156,15 @@ def test_an_old_cluster_is_told_how_to_do_without_the_admission_policy():
 def test_exporter_never_sees_the_write_token_or_the_webhook_token():
     objects = render("exporter.existingSecret=read", "remediator.existingSecret=write")
     assert secrets_mounted(objects, "exporter") == {"read"}
-    assert secrets_mounted(objects, "remediator") == {"write", "csi-ghost-webhook-token"}
+    assert secrets_mounted(objects, "remediator") == {
+        "write",
+        "csi-ghost-webhook-token",
+        "csi-ghost-attach-check",
+    }
 
 
-def test_with_ones_own_webhook_token_every_render_is_the_same():
-    values = (*OPERATOR, "remediator.webhookToken.existingSecret=mine")
+def test_with_ones_own_secrets_every_render_is_the_same():
+    values = (*OPERATOR, *OWN_CERTIFICATE, "remediator.webhookToken.existingSecret=mine")
     objects = render(*values)
     assert objects == render(*values)
     assert "mine" in secrets_mounted(objects, "remediator")
@@ -195,12 +206,13 @@ def test_monitor_service_and_network_policy_lead_to_the_pod(component):
     service, policy = objects["Service", name], objects["NetworkPolicy", name]["spec"]
     monitor = objects["ServiceMonitor", name]["spec"]
     labels = pod(objects, component)["metadata"]["labels"]
-    [port] = container(objects, component)["ports"]
+    ports = container(objects, component)["ports"]
     assert monitor["selector"]["matchLabels"].items() <= service["metadata"]["labels"].items()
     assert service["spec"]["selector"].items() <= labels.items()
-    assert service["spec"]["ports"][0]["targetPort"] == port["name"]
+    assert [one["targetPort"] for one in service["spec"]["ports"]] == [p["name"] for p in ports]
     assert policy["podSelector"]["matchLabels"].items() <= labels.items()
-    assert policy["ingress"][0]["ports"] == [{"port": port["containerPort"]}]
+    opened = [rule["ports"] for rule in policy["ingress"]]
+    assert opened == [[{"port": port["containerPort"]}] for port in ports]
 
 
 def test_status_page_stays_reachable_while_the_exporter_is_unready():

@@ -9,6 +9,7 @@ from tests.e2e.stack.waiting import eventually
 from tests.e2e.test_chart import ALL_ACTIONS
 from tests.e2e.test_chart_install import (
     DRIVER,
+    FENCE,
     Release,
     attachment,
     plane,
@@ -18,7 +19,8 @@ from tests.e2e.test_chart_install import (
 
 __all__ = ["plane"]
 
-FENCE = "fence.csi-ghost"
+REFUSED = "attach.csi-ghost/refused"
+ALLOW = "attach.csi-ghost/allow"
 ORIGINAL = "limit.csi-ghost/original-count"
 WATCHED = ("nodes", "csinodes", "persistentvolumes", "volumeattachments", "pods")
 READS = {
@@ -27,6 +29,7 @@ READS = {
 }
 DETACHES = {
     *READS,
+    *(("get", resource, "") for resource in WATCHED if resource != "pods"),
     *((verb, "events", "") for verb in ("create", "patch")),
     *((verb, "volumeattachments", "") for verb in ("create", "patch", "delete")),
 }
@@ -120,7 +123,7 @@ class TestDefaultActions:
         with refused("cannot create"):
             exporter.create(ATTACHMENTS, attachment("by-exporter", FENCE))
 
-    def test_remediator_has_only_the_rights_of_a_detach(self, release):
+    def test_remediator_has_only_the_rights_of_a_detach_and_the_check(self, release):
         at_home = {
             ("create", "configmaps", ""),
             ("get", "configmaps", "csi-ghost-ledger"),
@@ -148,6 +151,41 @@ class TestDefaultActions:
         assert plane.api.find(path)
         remediator.patch(path, {"metadata": {"finalizers": None}})
         assert plane.api.find(path) is None
+
+    @pytest.mark.parametrize("others", [{}, {"csi.alpha.kubernetes.io/node-id": "worker"}])
+    def test_remediator_can_set_change_and_remove_a_refusal(self, plane, release, others):
+        remediator, real = release.api_of("remediator"), real_attachment(plane, DETACHED)
+        plane.api.patch(real, {"metadata": {"annotations": others}})
+        for note in ("scsi1: other_disk", "scsi1: retry", None):
+            stored = remediator.patch(real, {"metadata": {"annotations": {REFUSED: note}}})
+            expected = others | ({REFUSED: note} if note else {})
+            assert stored["metadata"].get("annotations", {}) == expected
+
+    @pytest.mark.parametrize(
+        "more",
+        [
+            {"annotations": {ALLOW: "true"}},
+            {"annotations": {"site": "b"}},
+            {"annotations": {"site": None}},
+            {"labels": {"a": "b"}},
+            {"finalizers": None},
+            {"generateName": "other-"},
+            {"ownerReferences": [{"apiVersion": "v1", "kind": "Node", "name": "n", "uid": "1"}]},
+        ],
+    )
+    def test_nothing_else_can_change_along_with_a_refusal(self, plane, release, more):
+        real = real_attachment(plane, DETACHED)
+        plane.api.patch(real, {"metadata": {"annotations": {"site": "a"}}})
+        metadata = more | {"annotations": {REFUSED: "scsi1: eject", **more.get("annotations", {})}}
+        assert_refused(plane, release.api_of("remediator"), real, {"metadata": metadata}, REFUSED)
+
+    def test_a_refusal_reaches_neither_the_status_nor_another_driver(self, plane, release):
+        remediator = release.api_of("remediator")
+        patch = {"metadata": {"annotations": {REFUSED: "scsi1: eject"}}}
+        stored = remediator.patch(real_attachment(plane, DETACHED), patch | {"status": ATTACHED})
+        assert stored["status"] == {"attached": False}
+        foreign = real_attachment(plane, DETACHED, "other.example.com")
+        assert_refused(plane, remediator, foreign, patch, REFUSED)
 
 
 class TestAllActions:

@@ -15,6 +15,7 @@ from tests.e2e.test_chart import (
     DASHBOARDS,
     MINIMAL,
     OPERATOR,
+    OWN_CERTIFICATE,
     alerts,
     by_name,
     flags,
@@ -26,7 +27,8 @@ from tests.e2e.test_chart_install import Release, plane
 __all__ = ["plane"]
 
 HELM_3_14 = STACK / "helm3/bin/helm"
-EVERYTHING = (*OPERATOR, DASHBOARDS, ALL_ACTIONS, "remediator.webhookToken.existingSecret=mine")
+OWN_TOKEN = "remediator.webhookToken.existingSecret=mine"
+EVERYTHING = (*OPERATOR, DASHBOARDS, ALL_ACTIONS, OWN_TOKEN, *OWN_CERTIFICATE)
 DEFINITIONS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 
 
@@ -152,4 +154,5 @@ def test_the_argo_cd_example_renders_the_same_every_time():
 def test_the_released_values_are_enough_as_with_reuse_values(tmp_path):
     chart = copy_without_symlinks(tmp_path)
     shutil.copy(released.extract(tmp_path) / CHART.relative_to(ROOT) / "values.yaml", chart)
-    assert render(*EVERYTHING, chart=chart) == render(*EVERYTHING)
+    assert render(*EVERYTHING, chart=chart) == render(*EVERYTHING, "remediator.replicas=1")
+    assert render(chart=chart).keys() == render().keys()

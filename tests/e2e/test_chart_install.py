@@ -1,22 +1,25 @@
 """The chart on a real API server: its life cycle and its pods."""
 
+import base64
 import json
 from contextlib import contextmanager
 
 import pytest
+import trustme
 import yaml
 
 from tests.e2e.stack.control_plane import ControlPlane
-from tests.e2e.stack.kube_api import ATTACHMENTS, NAMESPACES, NODES, ApiError, namespaced
+from tests.e2e.stack.kube_api import ATTACHMENTS, NAMESPACES, NODES, WEBHOOKS, ApiError, namespaced
 from tests.e2e.stack.process import run
 from tests.e2e.stack.waiting import eventually
 from tests.e2e.test_chart import CHART, CRONJOB, DASHBOARDS, MINIMAL, TLS, flags, pod_template
 
 DRIVER = "csi.proxmox.sinextra.dev"
+FENCE = "fence.csi-ghost"
 KINDS = (
     "deployments,cronjobs,services,configmaps,secrets,serviceaccounts,networkpolicies,roles,"
     "rolebindings,clusterroles,clusterrolebindings,validatingadmissionpolicies,"
-    "validatingadmissionpolicybindings"
+    "validatingadmissionpolicybindings,validatingwebhookconfigurations"
 )
 SCHEDULING = [
     "remediator.priorityClassName=system-cluster-critical",
@@ -56,6 +59,42 @@ class Release:
     def objects(self, kinds=KINDS):
         selector = "--selector=app.kubernetes.io/instance=csi-ghost"
         return json.loads(self.run("kubectl", "get", kinds, selector, "--output=json"))["items"]
+
+    def secrets(self):
+        return {one["metadata"]["name"]: one["data"] for one in self.objects("secrets")}
+
+    @contextmanager
+    def webhooks_changed(self, timeout=None, **client_config):
+        """No Service leads to a pod here, so a `url` has to stand in for it."""
+        api, path = self.plane.api, f"{WEBHOOKS}/csi-ghost-attach-check"
+        installed = api.get(path)["webhooks"]
+
+        def changed(entry):
+            config = entry["clientConfig"] | client_config
+            config = {key: value for key, value in config.items() if value}
+            return entry | {
+                "clientConfig": config,
+                "timeoutSeconds": timeout or entry["timeoutSeconds"],
+            }
+
+        api.patch(path, {"webhooks": [changed(entry) for entry in installed]})
+        try:
+            yield
+        finally:
+            if api.find(path):
+                api.patch(path, {"webhooks": installed})
+
+    def probe(self):
+        """What the API server says to the dry run that `doctor` sends."""
+        try:
+            self.plane.api.create(f"{ATTACHMENTS}?dryRun=All", attachment("csi-ghost-probe", FENCE))
+        except ApiError as error:
+            return str(error)
+        return "accepted"
+
+    def wait_for_probe(self, words):
+        """A change of the webhooks takes a moment to come into force."""
+        eventually(lambda: words in self.probe(), f"the probe's answer has {words!r}")
 
     def path(self, resource):
         return namespaced(self.namespace, resource)
@@ -101,24 +140,50 @@ def wait_for_policy(remediator):
     eventually(in_force, "the admission policy is in force")
 
 
-def test_upgrade_keeps_the_token_and_uninstall_leaves_only_the_ledger(plane):
+def ca_bundles(release):
+    [configuration] = release.objects("validatingwebhookconfigurations")
+    return {entry["clientConfig"]["caBundle"] for entry in configuration["webhooks"]}
+
+
+def test_ones_own_secret_gives_the_webhooks_their_ca_and_the_check_can_be_turned_off(plane):
+    with Release(plane, "own-certificate") as release:
+        authority = base64.b64encode(trustme.CA().cert_pem.bytes()).decode()
+        secret = {"metadata": {"name": "mine"}, "data": {"ca.crt": authority}}
+        plane.api.create(release.path("secrets"), secret)
+        release.apply("attachCheck.tls.existingSecret=mine")
+        assert ca_bundles(release) == {authority}
+        assert release.secrets().keys() == {"csi-ghost-webhook-token"}
+
+        assert "The attach check is off" in release.apply("attachCheck.enabled=false")
+        assert release.objects("validatingwebhookconfigurations") == []
+
+
+def test_upgrade_keeps_the_secrets_and_uninstall_leaves_only_the_ledger(plane):
     with Release(plane, "life-cycle") as release:
         notes = release.apply()
         assert "DRY RUN" in notes
         assert "ghostctl status --namespace life-cycle" in notes
         assert "docker push" in notes
-        [token] = release.objects("secrets")
+        assert "records those that it would refuse" in notes
+        secrets = release.secrets()
+        assert secrets.keys() == {"csi-ghost-attach-check", "csi-ghost-webhook-token"}
         ledger = {"metadata": {"name": "csi-ghost-ledger"}, "data": {"ledger.json": "{}"}}
         ledger = release.api_of("remediator").create(release.path("configmaps"), ledger)
 
-        notes = release.apply("dryRun=false", "remediator.replicas=2", "image.repository=own/image")
+        notes = release.apply("dryRun=false", "remediator.replicas=1", "image.repository=own/image")
         assert "LIVE" in notes
         assert "docker push" not in notes
-        assert [one["spec"]["replicas"] for one in release.objects("deployments")] == [1, 2]
-        assert [one["data"] for one in release.objects("secrets")] == [token["data"]]
+        assert [one["spec"]["replicas"] for one in release.objects("deployments")] == [1, 1]
+        assert "may then wait for a person" in notes
+        assert "With one replica" in notes
+        assert release.secrets() == secrets
 
-        release.apply(f"remediator.webhookToken.existingSecret={token['metadata']['name']}")
-        assert [one["data"] for one in release.objects("secrets")] == [token["data"]]
+        release.apply(
+            "remediator.webhookToken.existingSecret=csi-ghost-webhook-token",
+            "attachCheck.tls.existingSecret=csi-ghost-attach-check",
+        )
+        assert release.secrets() == secrets
+        assert ca_bundles(release) == {secrets["csi-ghost-attach-check"]["ca.crt"]}
 
     assert release.objects() == []
     assert plane.api.items(release.path("configmaps"))[0]["metadata"] == ledger["metadata"]
@@ -135,7 +200,7 @@ def test_notes_say_that_an_actions_work_outlasts_the_release(plane):
 def test_the_api_server_adds_nothing_to_the_policies_that_argo_cd_could_take_for_drift(plane):
     with Release(plane, "drift") as release:
         release.apply()
-        sent = yaml.safe_load_all(release.run("helm", "get", "manifest", "csi-ghost"))
+        sent = list(yaml.safe_load_all(release.run("helm", "get", "manifest", "csi-ghost")))
         stored = release.objects("validatingadmissionpolicies,validatingadmissionpolicybindings")
         assert {(one["kind"], one["metadata"]["name"]): one["spec"] for one in stored} == {
             (one["kind"], one["metadata"]["name"]): one["spec"]
@@ -143,6 +208,8 @@ def test_the_api_server_adds_nothing_to_the_policies_that_argo_cd_could_take_for
             if one and "AdmissionPolicy" in one["kind"]
         }
         assert len(stored) == 6
+        [configuration] = release.objects("validatingwebhookconfigurations")
+        assert configuration["webhooks"] in [one.get("webhooks") for one in sent if one]
 
 
 def test_the_node_that_runs_csi_ghost_drains_with_no_leave_to_delete_data(plane):
@@ -167,7 +234,9 @@ def test_notes_warn_of_a_missing_release_label(plane):
     # Without a component to monitor there is no ServiceMonitor, and so no need for its CRD.
     values = (monitor, CRONJOB, "exporter.enabled=false")
     with Release(plane, "notes") as release:
-        assert "monitoring.labels.release" in release.apply(*values)
+        notes = release.apply(*values)
+        assert "monitoring.labels.release" in notes
+        assert "CronJob mode has no attach check" in notes
         assert "monitoring.labels" not in release.apply(*values, "monitoring.labels.release=stack")
 
 

@@ -17,6 +17,7 @@ from tests.e2e.stack.process import Process, free_port, run
 from tests.e2e.stack.waiting import eventually
 from tests.e2e.test_chart import CRONJOB, TLS, pod_template
 from tests.e2e.test_chart_install import Release, wait_for_policy
+from tests.lab import Scrape
 
 SEPARATE_TOKENS = ("exporter.existingSecret=exporter", "remediator.existingSecret=remediator")
 
@@ -35,6 +36,7 @@ class LocalPod:
         self._root = directory / f"{component}-root"
         self._log_file = directory / f"{component}.log"
         self._address = f"127.0.0.1:{free_port()}"
+        self.attach_address = f"127.0.0.1:{free_port()}"
         (self.container,) = spec["containers"]
         self.kubeconfig = release.plane.kubeconfig_for(
             release.namespace, spec["serviceAccountName"]
@@ -72,11 +74,25 @@ class LocalPod:
             assert notify(client, self.url("http", "/webhook"), token, node) == 202
             yield self
 
+    @contextmanager
+    def checking(self):
+        """Run the remediator, with the release's webhooks led to it."""
+        client = urllib3.PoolManager(retries=False, timeout=10)
+        url = f"https://{self.attach_address}/attach"
+        with self.process() as process, self._release.webhooks_changed(url=url, service=None):
+            process.wait_until(lambda: probes_pass(self, client), "the remediator's probes pass")
+            self._release.wait_for_probe("attach check answers")
+            yield process
+
+    def scrape(self):
+        return Scrape(urllib3.request("GET", self.url("http", "/metrics"), timeout=10).data)
+
     def url(self, scheme, path):
         return f"{scheme.lower()}://{self._address}{path}"
 
     def _localise(self, text):
-        text = re.sub(r"(?<=listen-address=):\d+", self._address, text)
+        text = re.sub(r"(?<=web.listen-address=):\d+", self._address, text)
+        text = re.sub(r"(?<=attach.listen-address=):\d+", self.attach_address, text)
         return text.replace("/etc/", f"{self._root}/etc/")
 
     def _files(self, volume):
@@ -97,8 +113,12 @@ class LocalPod:
 
 @pytest.fixture
 def release(site):
+    return prepare_release(site, "storage")
+
+
+def prepare_release(site, namespace):
     """Not yet installed, and not in the default namespace, with a Secret for each token."""
-    release = Release(site.plane, "storage")
+    release = Release(site.plane, namespace)
     for name, token in (("exporter", READ_TOKEN), ("remediator", DETACH_TOKEN)):
         cluster = {
             "region": "r1",
@@ -171,7 +191,8 @@ def test_main_job_runs_with_the_charts_settings_and_accounts(site, release, tmp_
 
     assert site.api.find(f"{release.path('configmaps')}/csi-ghost-ledger")
     exporter.exec("ghostctl", "doctor", "--role", "exporter")
-    remediator.exec("ghostctl", "doctor", "--role", "remediator")
+    with remediator.checking():
+        remediator.exec("ghostctl", "doctor", "--role", "remediator")
     overreach = run(["ghostctl", "doctor", "--role", "remediator"], env=exporter.env, expect=1)
     assert "VM.Config.Disk" in overreach.stdout
     assert "volumeattachments" in overreach.stdout
@@ -195,8 +216,7 @@ def test_default_install_with_tls_passes_its_probes_and_holds_for_dry_run(site, 
     with exporter.process(), remediator.process():
         eventually(lambda: probes_pass(exporter, client), "the exporter's probes pass")
         eventually(lambda: probes_pass(remediator, client), "the remediator's probes pass")
-        (secret,) = release.objects("secrets")
-        token = base64.b64decode(secret["data"]["token"]).decode()
+        token = base64.b64decode(release.secrets()["csi-ghost-webhook-token"]["token"]).decode()
         assert notify(client, webhook, "a-guess", "worker-1") == 401
         assert notify(client, webhook, token, "worker-1") == 202
         eventually(dry_run_events, "an Event says what would be detached")

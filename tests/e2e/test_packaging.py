@@ -91,6 +91,7 @@ def test_a_release_has_every_artifact_but_the_image_each_with_its_checksum(dist)
         "csi-ghost.spdx.json",
         CHART,
         "csi-ghost.yaml",
+        "csi-ghost-cert-manager.yaml",
         "csi-ghost.rules.yml",
         "prometheusrule.yml",
         "alertmanager.yml",
@@ -135,6 +136,15 @@ def test_the_plain_manifests_hold_no_secret_and_are_accepted(dist, tmp_path):
         release = Release(plane, "csi-ghost")
         release.run("kubectl", "apply", f"--filename={dist / 'csi-ghost.yaml'}")
         assert len(release.objects()) == len(objects)
+
+
+def test_the_manifests_with_the_attach_check_leave_its_key_to_cert_manager(dist):
+    plain, checked = (
+        by_name((dist / name).read_text())
+        for name in ("csi-ghost.yaml", "csi-ghost-cert-manager.yaml")
+    )
+    added = {"Issuer", "Certificate", "ValidatingWebhookConfiguration"}
+    assert kinds(checked.keys() - plain.keys()) == added
 
 
 def test_no_archive_holds_a_symlink(dist):

@@ -66,8 +66,9 @@ remediator:
   mode: webhook
   # Its token needs VM.Audit, VM.Config.Disk and Datastore.Audit: see docs/install.md.
   existingSecret: ""
-  # Replicas share one cap and never detach at the same time.
-  replicas: 1
+  # Replicas share one cap and never detach at the same time. With two, on different nodes where
+  # that is possible, one still checks the attaches that a drain of the other's node sets off.
+  replicas: 2
   # The `remediator` section of the settings, such as max_detaches, confirm_after and ignore.
   # List `actions` here and not in the Secret, because the chart grants rights by this list:
   # detach (the default), reattach, quarantine, limit.
@@ -103,14 +104,33 @@ remediator:
   tolerations: []
   affinity: {}
 
-# Confines the remediator to its fences and its actions' own writes, which RBAC cannot.
+# The API server asks the remediator about each of the driver's attaches, and it refuses one that
+# would give a pod the wrong disk. Needs Kubernetes 1.28, and remediator.mode=webhook.
+attachCheck:
+  enabled: true
+  # With neither existingSecret nor certManager, the chart makes a certificate for ten years and
+  # keeps it across upgrades. `helm template`, and so Argo CD, would make a new one each time.
+  tls:
+    # A Secret with tls.crt and tls.key, for <the remediator's service>.<namespace>.svc.
+    existingSecret: ""
+    # Who signed that one, as PEM. Default: its ca.crt, which `helm template` cannot look up.
+    caBundle: ""
+    certManager:
+      enabled: false
+      # Such as {kind: ClusterIssuer, name: internal}. Default: a self-signed Issuer of the chart's.
+      issuerRef: {}
+  # Who may reach the check's port, under networkPolicy. Default: any address. To narrow it, give
+  # ipBlocks for the addresses that your API servers' calls come from.
+  from: []
+
+# Confines the remediator to its fences, refusals and actions' own writes, which RBAC cannot.
 # Needs Kubernetes 1.30.
 admissionPolicy:
   enabled: true
 
 networkPolicy:
   enabled: true
-  # Who may reach the services' ports. Default: any pod. Narrow it to your monitoring's namespace.
+  # Who may reach the services' web ports. Default: any pod. Narrow it to your monitoring's namespace.
   from:
     - namespaceSelector: {}
   # Empty leaves egress open. Rules given here must allow DNS, the API server and Proxmox.

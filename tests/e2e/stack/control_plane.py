@@ -114,6 +114,8 @@ class ControlPlane:
             "--service-account-key-file=service-accounts.key",
             "--service-account-signing-key-file=service-accounts.key",
             "--service-cluster-ip-range=10.96.0.0/24",
+            # A webhook's Service has no pod here, so a call fails without dialling its address.
+            "--enable-aggregator-routing=true",
             "--feature-gates=MutableCSINodeAllocatableCount=true",  # the default from 1.35
             # Each of these waits for a controller that does not run here.
             "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",

@@ -5,6 +5,7 @@ They talk to the real API server, and act directly on the simulator's VMs.
 
 import logging
 import threading
+import time
 from typing import Self
 
 from urllib3.exceptions import HTTPError
@@ -25,12 +26,17 @@ from simulator.manifests import running_status
 from tests.e2e.stack.kube_api import ATTACHMENTS, NODES, ApiError, Json, KubeApi, namespaced
 
 SYNC_INTERVAL = 0.2
+_BACKOFF = 300
 
 
 class Attacher:
-    """Like the real one, it retries a failed unplug, sees no disk, and calls that a success."""
+    """Like the real one, it retries a failed unplug, sees no disk, and calls that a success.
+
+    After a refused report it backs off, but tries again at once if an annotation changes.
+    """
 
     def __init__(self, api: KubeApi, world: World) -> None:
+        self._refused: dict[str, tuple[Json | None, float]] = {}
         self._api = api
         self._world = world
 
@@ -51,14 +57,27 @@ class Attacher:
                 self._report(path, detachError={"message": str(error)})
             else:
                 self._api.patch(path, {"metadata": {"finalizers": None}})
-        elif not attachment["status"]["attached"]:
+        elif not attachment["status"]["attached"] and not self._backs_off(attachment["metadata"]):
             self._api.patch(path, {"metadata": {"finalizers": [ATTACHER_FINALIZER]}})
             try:
                 metadata = attachment_metadata(attach_disk(vm, volid))
             except DriverError as error:
                 self._report(path, attachError={"message": str(error)})
             else:
-                self._report(path, attached=True, attachmentMetadata=metadata, attachError=None)
+                self._report_attached(path, attachment["metadata"], metadata)
+
+    def _backs_off(self, metadata: Json) -> bool:
+        notes, until = self._refused.get(metadata["uid"], (None, 0))
+        return notes == metadata.get("annotations") and time.monotonic() < until
+
+    def _report_attached(self, path: str, metadata: Json, device: Json) -> None:
+        try:
+            self._report(path, attached=True, attachmentMetadata=device, attachError=None)
+        except ApiError as error:
+            if "denied the request" not in str(error):
+                raise
+            until = time.monotonic() + _BACKOFF
+            self._refused[metadata["uid"]] = metadata.get("annotations"), until
 
     def _report(self, path: str, **status: object) -> None:
         self._api.patch(f"{path}/status", {"status": status})

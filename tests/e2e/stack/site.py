@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from simulator import DETACH_TOKEN, DRIVER, FENCE, Disk, Node, Simulator, Vm, Volume
-from simulator.cluster import claimed_slot
+from simulator.cluster import claimed_slot, is_refused
 from simulator.vm import UnplugFault
 from simulator.witness import Witness
 from tests.e2e.stack import manifests
@@ -32,9 +32,13 @@ NAMESPACE = "csi-ghost"
 
 
 class Site:
-    """Two empty nodes, worker-1 and worker-2, on a started `plane` that has its controllers."""
+    """Two empty nodes, worker-1 and worker-2, on a started `plane` that has its controllers.
 
-    def __init__(self, plane: ControlPlane, directory: Path) -> None:
+    Without `agents` the test plays the attacher itself, and the plane needs no controllers.
+    """
+
+    def __init__(self, plane: ControlPlane, directory: Path, *, agents: bool = True) -> None:
+        self._has_agents = agents
         self.plane = plane
         self.api = plane.api
         self.directory = directory
@@ -52,7 +56,8 @@ class Site:
         with ExitStack() as started:
             started.enter_context(self.simulator)
             self.simulator.kubernetes.stop()
-            started.enter_context(NodeAgents(self.api, self.world))
+            if self._has_agents:
+                started.enter_context(NodeAgents(self.api, self.world))
             self._running = started.pop_all()
         return self
 
@@ -88,24 +93,33 @@ class Site:
             self.api.create(NAMESPACES, {"metadata": {"name": name}})
 
     def add_node(self, name: str) -> Node:
-        node = self.world.add_node(name)
+        return self.register(self.world.add_node(name))
+
+    def register(self, node: Node) -> Node:
+        """Tell the real Kubernetes of a node that only the simulator has."""
         system_uuid = str(node.vm.config["smbios1"]).removeprefix("uuid=")
-        self.api.create(NODES, manifests.node(name, f"proxmox://r1/{node.vm.vmid}", system_uuid))
-        self.api.create(CSI_NODES, manifests.csi_node(name))
+        provider_id = f"proxmox://r1/{node.vm.vmid}"
+        self.api.create(NODES, manifests.node(node.name, provider_id, system_uuid))
+        self.api.create(CSI_NODES, manifests.csi_node(node.name))
         return node
 
     def create_volume(self) -> Volume:
         """A PersistentVolume and a claim, which the real binder has bound."""
-        volume = self.world.create_volume()
+        volume = self.publish(self.world.create_volume())
+        claims = namespaced(volume.namespace, "persistentvolumeclaims")
+        eventually(
+            lambda: self.api.get(f"{claims}/{volume.claim}")["status"]["phase"] == "Bound",
+            f"claim {volume.claim} is bound",
+        )
+        return volume
+
+    def publish(self, volume: Volume) -> Volume:
+        """Give a volume of the simulator's its real PersistentVolume and claim."""
         self.ensure_namespace(volume.namespace)
         claims = namespaced(volume.namespace, "persistentvolumeclaims")
         pv = manifests.volume(volume.pv, volume.handle, volume.namespace, volume.claim)
         self.api.create(VOLUMES, pv)
         self.api.create(claims, manifests.claim(volume.claim, volume.pv))
-        eventually(
-            lambda: self.api.get(f"{claims}/{volume.claim}")["status"]["phase"] == "Bound",
-            f"claim {volume.claim} is bound",
-        )
         return volume
 
     def pod_comes(
@@ -177,7 +191,7 @@ class Site:
         }
 
     def _has_attachment(self, vm: Vm, volid: str) -> bool:
-        names = {attachment["metadata"]["name"] for attachment in self.attachments()}
+        names = {one["metadata"]["name"] for one in self.attachments() if not is_refused(one)}
         return any(
             node.attachment_name(volume) in names
             for node in self.world.nodes.values()

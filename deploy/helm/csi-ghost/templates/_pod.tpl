@@ -10,6 +10,9 @@
 {{- if include "csi-ghost.servesTls" . -}}
 {{- $_ := set $settings "web" (dict "tls_cert_file" "/etc/csi-ghost/tls/tls.crt" "tls_key_file" "/etc/csi-ghost/tls/tls.key") -}}
 {{- end -}}
+{{- if include "csi-ghost.checksAttaches" . -}}
+{{- $_ := set $settings "attach_check" (dict "tls_cert_file" "/etc/csi-ghost/attach-check/tls.crt" "tls_key_file" "/etc/csi-ghost/attach-check/tls.key") -}}
+{{- end -}}
 {{ toYaml $settings }}
 {{- end }}
 
@@ -26,6 +29,8 @@
 {{- $serves := include "csi-ghost.services" $root | fromJsonArray | has .component -}}
 {{- $webhook := and $serves (eq .component "remediator") -}}
 {{- $tlsSecret := include "csi-ghost.servesTls" . -}}
+{{- $checks := include "csi-ghost.checksAttaches" . -}}
+{{- $check := include "csi-ghost.attachCheck" $root | fromJson -}}
 {{- $scheme := include "csi-ghost.scheme" . -}}
 {{- $configFiles := list "/etc/proxmox/config.yaml" "/etc/csi-ghost/settings/settings.yaml" -}}
 {{- $annotations := dict "checksum/settings" (include "csi-ghost.settings" . | sha256sum) -}}
@@ -82,6 +87,9 @@ spec:
         {{- end }}
         {{- if $serves }}
         - --web.listen-address=:{{ include "csi-ghost.port" . }}
+        {{- if $checks }}
+        - --attach.listen-address=:{{ $check.port }}
+        {{- end }}
         - --log.level={{ $root.Values.log.level }}
         - --log.format={{ $root.Values.log.format }}
         {{- else if not $root.Values.dryRun }}
@@ -102,6 +110,10 @@ spec:
       ports:
         - name: web
           containerPort: {{ include "csi-ghost.port" . }}
+        {{- if $checks }}
+        - name: attach
+          containerPort: {{ $check.port }}
+        {{- end }}
       startupProbe:
         httpGet: {path: /-/healthy, port: web, scheme: {{ upper $scheme }}}
         periodSeconds: 2
@@ -132,6 +144,9 @@ spec:
         {{- if $tlsSecret }}
         - {name: tls, mountPath: /etc/csi-ghost/tls, readOnly: true}
         {{- end }}
+        {{- if $checks }}
+        - {name: attach-check, mountPath: /etc/csi-ghost/attach-check, readOnly: true}
+        {{- end }}
         {{- with $values.extraVolumeMounts }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
@@ -154,6 +169,11 @@ spec:
     - name: tls
       secret:
         secretName: {{ quote . }}
+    {{- end }}
+    {{- if $checks }}
+    - name: attach-check
+      secret:
+        secretName: {{ quote $check.secret }}
     {{- end }}
     {{- with $values.extraVolumes }}
     {{- toYaml . | nindent 4 }}

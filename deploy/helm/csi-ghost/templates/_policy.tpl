@@ -40,11 +40,12 @@ spec:
 {{- end }}
 
 {{/*
-Not empty on a Kubernetes before 1.30. With no cluster to ask, Helm makes a version up, and the
-guess of 3.14 or older is below that. Only a cluster tells Helm of kinds.
+Takes (list $ "1.30"), and is not empty on an older Kubernetes. With no cluster to ask, Helm makes
+a version up, and the guess of 3.14 or older is too low. Only a cluster tells Helm of kinds.
 */}}
-{{- define "csi-ghost.lacksAdmissionPolicies" -}}
-{{- $isOffline := not (.Capabilities.APIVersions.Has "apps/v1/Deployment") -}}
-{{- $isOldHelm := semverCompare "<3.15.0-0" .Capabilities.HelmVersion.Version -}}
-{{- if and (semverCompare "<1.30.0-0" .Capabilities.KubeVersion.Version) (not (and $isOffline $isOldHelm)) }}true{{ end -}}
+{{- define "csi-ghost.isKubernetesBefore" -}}
+{{- $known := (first .).Capabilities -}}
+{{- $isOffline := not ($known.APIVersions.Has "apps/v1/Deployment") -}}
+{{- $isOldHelm := semverCompare "<3.15.0-0" $known.HelmVersion.Version -}}
+{{- if and (semverCompare (printf "<%s.0-0" (last .)) $known.KubeVersion.Version) (not (and $isOffline $isOldHelm)) }}true{{ end -}}
 {{- end }}

@@ -3,20 +3,39 @@ RBAC grants a verb on a whole resource. These policies narrow it to the remediat
 They do not depend on the actions, so that they are in force before an upgrade grants a right.
 */}}
 {{- if and .Values.remediator.enabled .Values.admissionPolicy.enabled }}
-{{- if include "csi-ghost.lacksAdmissionPolicies" . }}
+{{- if include "csi-ghost.isKubernetesBefore" (list . "1.30") }}
 {{- fail "the admission policy needs Kubernetes 1.30: set admissionPolicy.enabled=false to do without it" }}
 {{- end }}
 {{- $driver := quote "csi.proxmox.sinextra.dev" }}
+{{- $refused := quote "attach.csi-ghost/refused" }}
 {{- $original := quote "limit.csi-ghost/original-count" }}
 {{- $ours := printf "[%s, %q]" $original "limit.csi-ghost/lowered-count" }}
 
 {{ include "csi-ghost.policy" (dict "root" . "suffix" "" "resource" "volumeattachments") }}
+  variables:
+    {{- range $age, $object := dict "new" "object" "old" "oldObject" }}
+    - name: {{ $age }}Annotations
+      expression: {{ $object }}.metadata.?annotations.orValue({})
+    {{- end }}
   validations:
-    # `object` is null on a delete, `oldObject` on a create.
+    # `object` is null on a delete, `oldObject` on a create. The API server itself keeps an update
+    # off the status.
     - expression: >-
         (object == null || object.spec.attacher == "fence.csi-ghost") &&
-        (oldObject == null || oldObject.spec.attacher == "fence.csi-ghost")
-      message: csi-ghost may write only VolumeAttachments whose attacher is fence.csi-ghost
+        (oldObject == null || oldObject.spec.attacher == "fence.csi-ghost") ||
+        request.operation == "UPDATE" &&
+        oldObject.spec.attacher == {{ $driver }} &&
+        object.spec == oldObject.spec &&
+        object.metadata.?labels == oldObject.metadata.?labels &&
+        object.metadata.?finalizers == oldObject.metadata.?finalizers &&
+        object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences &&
+        object.metadata.?generateName == oldObject.metadata.?generateName &&
+        variables.oldAnnotations.all(key, key == {{ $refused }} || key in variables.newAnnotations) &&
+        variables.newAnnotations.all(key, key == {{ $refused }} ||
+          variables.oldAnnotations[?key] == variables.newAnnotations[?key])
+      message: >-
+        csi-ghost may write only VolumeAttachments whose attacher is fence.csi-ghost, and the
+        annotation attach.csi-ghost/refused of the driver's
       reason: Forbidden
 
 {{ include "csi-ghost.policy" (dict "root" . "suffix" "-reattach" "resource" "volumeattachments/status") }}

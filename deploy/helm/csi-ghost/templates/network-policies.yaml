@@ -17,6 +17,16 @@ spec:
         - port: {{ include "csi-ghost.port" $this }}
       from:
         {{- toYaml $.Values.networkPolicy.from | nindent 8 }}
+    {{- if include "csi-ghost.checksAttaches" $this }}
+    {{- $check := include "csi-ghost.attachCheck" $ | fromJson }}
+    # The API server is no pod that a selector could name.
+    - ports:
+        - port: {{ $check.port }}
+      {{- with $check.from }}
+      from:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+    {{- end }}
   {{- end }}
   {{- with $.Values.networkPolicy.egress }}
   egress:

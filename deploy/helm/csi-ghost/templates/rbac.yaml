@@ -26,7 +26,7 @@ rules:
     resources: [persistentvolumeclaims]
     verbs: [list]
   {{- if eq . "remediator" }}
-  # Fences. The admission policy keeps these verbs off every other VolumeAttachment.
+  # Fences, and the attach check's annotation. The admission policy allows no other use.
   - apiGroups: [storage.k8s.io]
     resources: [volumeattachments]
     verbs: [create, delete, patch]
@@ -34,6 +34,15 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]
+  {{- if include "csi-ghost.checksAttaches" $this }}
+  # The attach check reads afresh, so that a lagging cache refuses nothing.
+  - apiGroups: [""]
+    resources: [nodes, persistentvolumes]
+    verbs: [get]
+  - apiGroups: [storage.k8s.io]
+    resources: [csinodes, volumeattachments]
+    verbs: [get]
+  {{- end }}
   {{- if has "reattach" $actions }}
   - apiGroups: [storage.k8s.io]
     resources: [volumeattachments/status]

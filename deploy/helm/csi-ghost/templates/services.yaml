@@ -17,4 +17,10 @@ spec:
       port: {{ include "csi-ghost.port" $this }}
       targetPort: web
       appProtocol: {{ include "csi-ghost.scheme" $this }}
+    {{- if include "csi-ghost.checksAttaches" $this }}
+    - name: attach
+      port: {{ (include "csi-ghost.attachCheck" $ | fromJson).port }}
+      targetPort: attach
+      appProtocol: https
+    {{- end }}
 {{- end }}
