@@ -130,8 +130,10 @@ def _testify(terminal: Terminal, world: World, scripted: list[Mishap]) -> Exit:
         return Exit.TROUBLE
     vms = [vm for region in world.regions.values() for vm in region.vms.values()]
     mounted = sum(device.mounted for vm in vms for device in vm.devices.values())
+    # A cure may take an entry out for the driver to put it back.
+    gone = [r for r in world.removals if not world.vm(r.vmid, r.region).slot_of(r.volid)]
     terminal.paragraph(
-        f"The simulator confirms: {counted(len(world.removals), 'disk')} detached, all "
+        f"The simulator confirms: {counted(len(gone), 'disk')} detached, all "
         f"{mounted} mounted disks still in place, nothing destroyed.",
         style="green",
     )
