@@ -59,7 +59,7 @@ def test_the_metrics_page_lists_every_series_with_its_labels(lab):
     lab.load("everything").vm(201).unplug_fault = "timeout"
     lab.world.vm(202, "r2").monitor_stuck = True
     lab.refuse_reverts()
-    replica = lab.remediator(confirm_after=0, actions=["detach", "limit"]).alert()
+    replica = lab.checking(confirm_after=0, actions=["detach", "limit"]).alert()
     replica.notify({"alertname": "CsiGhostQemuUnresponsive", "k8s_node": "edge-2"})
     replica.run(30)
     exporter = lab.exporter()

@@ -4,6 +4,7 @@ import base64
 import json
 import re
 import shlex
+from contextlib import nullcontext
 from textwrap import dedent
 
 from csi_ghost import __version__
@@ -12,7 +13,7 @@ from tests.e2e.stack.kube_api import CSI_NODES, namespaced
 from tests.e2e.stack.process import ROOT, environment
 from tests.e2e.stack.waiting import eventually
 from tests.e2e.test_chart import CHART
-from tests.e2e.test_chart_accounts import ORIGINAL
+from tests.e2e.test_chart_accounts import ALLOW, ORIGINAL, real_attachment
 from tests.e2e.test_chart_install import Release
 from tests.e2e.test_chart_services import LocalPod
 from tests.proxmox_host import ProxmoxHost
@@ -37,15 +38,19 @@ class Operator:
         self.host = ProxmoxHost(site.simulator, directory)
         (directory / "deploy").symlink_to(ROOT / "deploy")
 
-    def follow(self, heading, page="docs/install.md"):
+    def follow(self, heading, page="docs/install.md", **blanks):
         """Run a section's commands, and return what they print. There is no Docker engine."""
-        printed = ""
+        printed, text = "", block(page, heading).strip()
+        for blank, value in blanks.items():
+            text = text.replace(blank, value)
         # A line that starts with a space, or with `done`, goes on from the one before.
-        for command in re.split(r"\n(?! |done)", block(page, heading).strip()):
+        for command in re.split(r"\n(?! |done)", text):
             if re.match(r"[A-Z]+=", command):
                 self._variables.append(command)
             elif in_pod := IN_POD.fullmatch(command):
-                printed += self.pod(in_pod[1]).exec(*shlex.split(in_pod[2]))
+                pod, is_probed = self.pod(in_pod[1]), "doctor --role remediator" in command
+                with pod.checking() if is_probed else nullcontext():
+                    printed += pod.exec(*shlex.split(in_pod[2]))
             elif not command.startswith("docker "):
                 printed += self._shell(command)
         return printed
@@ -69,6 +74,7 @@ def test_the_install_page_leads_from_nothing_to_a_live_remediator_and_back(site,
     operator.follow("Proxmox tokens")
     printed = operator.follow("The chart")
     assert "missing" not in printed
+    assert "the API server reaches it and trusts it" in printed
     assert printed.count("names no image") == 1
     assert operator.pod("exporter").container["image"].endswith(f"own/csi-ghost:{__version__}")
     operator.follow("Without it")
@@ -85,6 +91,10 @@ def test_the_install_page_leads_from_nothing_to_a_live_remediator_and_back(site,
         eventually(lambda: not ghost.present and not site.fences(), "the ghost is detached")
 
     assert "missing" not in operator.follow("Actions")
+    refused = real_attachment(site.plane, {"attached": False}, "other.example.com")
+    operator.follow("The attach check", NAME=refused.rpartition("/")[2])
+    assert site.api.get(refused)["metadata"]["annotations"] == {ALLOW: "true"}
+    assert operator.release.objects("validatingwebhookconfigurations") == []
     operator.follow("Stopping at once")
     assert "looking into it" in str(site.api.items(namespaced("csi-ghost", "configmaps")))
 
@@ -113,7 +123,7 @@ def test_the_changelog_leads_from_the_released_chart_and_back(site, tmp_path):
     secrets = (f"{role}.existingSecret=proxmox-{role}" for role in ("exporter", "remediator"))
     quickly = "remediator.settings.confirm_after=1s"
     operator.release.apply(*secrets, quickly, "dryRun=false", chart=old_chart)
-    before, [token] = operator.pod("remediator").container, operator.release.objects("secrets")
+    before, secrets = operator.pod("remediator").container, operator.release.secrets()
     site.attach("worker-1")
     site.attach("worker-2")
     paused, detached = site.leave_ghost("worker-2"), []
@@ -128,7 +138,7 @@ def test_the_changelog_leads_from_the_released_chart_and_back(site, tmp_path):
         status = json.loads(ghostctl("status", "--output=json"))
         assert sorted(one["disk"]["volume"] for one in status["attempts"]) == sorted(detached)
         assert (ghost.present, paused.present) == (False, True)
-        assert [one["data"] for one in operator.release.objects("secrets")] == [token["data"]]
+        assert secrets.items() <= operator.release.secrets().items()
 
     assert __version__ not in ghostctl("--version")
     ghostctl("pause", "--node=worker-2", "--reason=restoring a backup")
