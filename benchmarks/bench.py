@@ -17,14 +17,17 @@ from pathlib import Path
 from statistics import median, quantiles
 
 from benchmarks import asking, bare
+from benchmarks.attaching import AT_ONCE, NODES, CheckingRemediator
+from benchmarks.curing import seconds_to_cure
 from benchmarks.exporting import SCRAPERS, MeasuredExporter
-from benchmarks.fleet import GHOSTS, WORKERS, Fleet, empty_fleet
+from benchmarks.fleet import GHOSTS, LATENCY, WORKERS, Fleet, empty_fleet
 from benchmarks.remediating import ALERTS, MeasuredRemediator
 from benchmarks.resting import at_rest
 from benchmarks.services import Remediator
 from benchmarks.verdicts import Verdict, print_verdicts
 from benchmarks.vitals import peak_megabytes, processor_ticks
 from benchmarks.yardsticks import PveExporter, proxmox_floor, timed
+from simulator import OPTIONAL_RIGHTS
 
 _SMALL = 100
 # Budgets for a minute at rest, of an exporter and a remediator together.
@@ -38,10 +41,11 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.bench", description=__doc__)
     parser.add_argument("--vms", type=int, nargs="+", default=[100, 1000], metavar="N")
     parser.add_argument("--runs", type=int, default=3, help="per median (default: %(default)s)")
+    parser.add_argument("--attach-only", action="store_true", help="only the attach check")
     flags = parser.parse_args()
-    if min(flags.vms) <= GHOSTS or flags.runs < 1:
-        parser.error(f"it takes over {GHOSTS} VMs and at least one run")
-    sizes = sorted(set(flags.vms))
+    if min(flags.vms) <= GHOSTS or max(flags.vms) < NODES or flags.runs < 1:
+        parser.error(f"it takes over {GHOSTS} VMs, a size of {NODES} or more, and a run")
+    sizes = [max(flags.vms)] if flags.attach_only else sorted(set(flags.vms))
 
     verdicts: list[Verdict] = []
 
@@ -58,14 +62,19 @@ def main() -> None:
         for index, fleet in enumerate(fleets):
             _say(f"loading an API server with {sizes[index]} VMs")
             loading.result()
+            if flags.attach_only:
+                break
             with fleet.heartbeats(), MeasuredExporter(fleet, "resting") as exporter:
                 note(_timings(exporter, flags.runs))
                 # What follows counts bytes and calls, and so can share the machine.
                 if fleet is not fleets[-1]:
                     loading = loader.submit(fleets[index + 1].grow_to, sizes[index + 1])
                 note(_costs(exporter))
-        note(_commands(fleets[-1], flags.runs))
-        note(_live_remediator(fleets[-1], flags.runs))
+        if not flags.attach_only:
+            note(_commands(fleets[-1], flags.runs))
+            note(_live_remediator(fleets[-1], flags.runs))
+        note(_attach_check(fleets[-1]))
+        note(_cure(sizes[-1], home / "cure"))
 
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
     print_verdicts(verdicts)
@@ -173,6 +182,34 @@ def _live_remediator(fleet: Fleet, runs: int) -> Iterator[Verdict]:
     yield Verdict(f"Webhook, {ALERTS:,} alerts", _spread(webhook.seconds), "1 s", is_quick)
     writes = webhook.ledger_writes / runs
     yield Verdict("Ledger writes per webhook", f"{writes:g}", "1", writes == 1)
+
+
+def _attach_check(fleet: Fleet) -> Iterator[Verdict]:
+    """It comes last, because it gives the token every right and the VMs more disks."""
+    fleet.world.region().grant(*OPTIONAL_RIGHTS)
+    with fleet.heartbeats(), CheckingRemediator(fleet) as remediator:
+        remediator.wait_until(lambda: remediator.answers("/-/ready"), "it is ready", timeout=240)
+        unasked = remediator.one_by_one()
+        with remediator.asked():
+            asked = remediator.one_by_one()
+            if remediator.verdicts() != (len(asked), 0):
+                raise RuntimeError(f"a healthy attach was not judged\n{remediator.log_tail()}")
+            burst = remediator.burst()
+        used = peak_megabytes(remediator.pid)
+
+    at, added = f"{len(fleet):,} VMs", median(asked) - median(unasked)
+    figure = f"{added / LATENCY:.1f} calls: {_spread(asked)} less {_spread(unasked)}"
+    yield Verdict(f"Time added to a healthy attach, {at}", figure, "6 calls", added <= 6 * LATENCY)
+    measure = f"{AT_ONCE} attaches at once, over {NODES} nodes"
+    figure = f"{burst.allowed} judged, {burst.unchecked} unchecked, in {burst.seconds:.2f} s"
+    yield Verdict(measure, figure, "all judged", burst.allowed == AT_ONCE)
+    yield Verdict(f"Checking remediator peak memory, {at}", f"{used:.0f} MB", "200 MB", used <= 200)
+
+
+def _cure(vms: int, directory: Path) -> Iterator[Verdict]:
+    seconds = seconds_to_cure(vms, directory)
+    measure = f"From QEMU answering again to attached, virtual clock, {vms:,} VMs"
+    yield Verdict(measure, f"{seconds:.1f} s", "under 30 s", seconds < 30)
 
 
 if __name__ == "__main__":

@@ -59,7 +59,7 @@ class Exporter(Service):
 class Remediator(Service):
     component = "remediator"
 
-    def __init__(self, fleet: Fleet, name: str, *, dry_run: bool) -> None:
+    def __init__(self, fleet: Fleet, name: str, *, dry_run: bool, **sections: Any) -> None:
         """`name` is also the namespace of its ledger."""
         self.namespace = fleet.new_namespace(f"{name}-{len(fleet)}")
         self._token = secrets.token_hex()
@@ -69,7 +69,7 @@ class Remediator(Service):
         wait = "30s" if dry_run else "1s"
         rules = {"dry_run": dry_run, "confirm_after": wait, "webhook_token_file": str(token_file)}
         kubernetes = {"namespace": self.namespace}
-        super().__init__(fleet, name, remediator=rules, kubernetes=kubernetes)
+        super().__init__(fleet, name, remediator=rules, kubernetes=kubernetes, **sections)
 
     def accepts(self, body: bytes) -> bool:
         headers = {"Authorization": f"Bearer {self._token}"}
