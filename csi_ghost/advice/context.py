@@ -9,7 +9,6 @@ from msgspec import Struct
 from csi_ghost.diagnosis.findings import Finding
 from csi_ghost.kube.objects import Pod
 from csi_ghost.ledger.entries import (
-    DETACH,
     TRIED_FOR,
     Attempt,
     Disk,
@@ -76,9 +75,14 @@ class Context(Struct, frozen=True):
         """The writes to this VM that have had no answer, and may still take effect."""
         return [a for a in self._known.attempts if a.disk.vm == vm and a.may_yet_land(now)]
 
-    def stored_hold(self, ghost: Finding, now: float) -> Held | None:
-        """Why a running remediator holds this ghost. It may see what the caller cannot."""
-        holds = (h for h in self._known.holds if h.action == DETACH and _is_about(h.disk, ghost))
+    def stored_hold(self, finding: Finding, now: float, *actions: str) -> Held | None:
+        """Why a running remediator holds its cure. It may see what the caller cannot."""
+        place = finding.vm, str(finding.slot)
+        holds = (
+            h
+            for h in self._known.holds
+            if h.action in actions and (h.disk.vm, h.disk.slot) == place
+        )
         held = next(holds, None)
         return held if held and mode_of(self._known, now).state != "absent" else None
 

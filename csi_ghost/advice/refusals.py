@@ -6,6 +6,7 @@ from csi_ghost.advice.case import Case
 from csi_ghost.advice.obstacles import obstacle
 from csi_ghost.advice.steps import Advice, decide, do
 from csi_ghost.hazards.mounting import Cure, cure_of
+from csi_ghost.hazards.reasons import Reason
 
 _SAFE = "Its pod waits, and has mounted nothing."
 _NEXT = {
@@ -29,6 +30,11 @@ def attach_refused(case: Case) -> Advice:
     if entry is None or cure is Cure.RETRY:
         ask = decide("If that times out, see that a remediator runs: only it ends a refusal.")
         return Advice(f"{_SAFE} Nothing is in the way any more.", (wait, ask))
+    held = case.context.stored_hold(case.finding, case.now, "reattach", "quarantine")
+    if held and held.reason != Reason.UNCONFIRMED:
+        ask = decide("It goes on by itself once that is over. Go on only if you cannot wait.")
+        text = f"{_SAFE} The remediator holds the cure: {held.detail}."
+        return Advice(text, (case.status, ask, *case.cold_restart(vm)), hold=held.reason)
     actions = (word for name in ("detach", "reattach", "quarantine") for word in ("--action", name))
     note = "A live remediator that lists these actions does this by itself, within seconds:"
     run = do(note, case.reconcile(*actions), attaches=[va.volume])

@@ -114,7 +114,7 @@ def _detach(case: Case, vm: NodeVm) -> Advice:
         )
     if any(fence.expires_at > case.now for fence in case.fences):
         return replace(fenced(case, "Another attempt's fence stands."), hold=Reason.BACKOFF)
-    if stored := context.stored_hold(finding, case.now):
+    if stored := context.stored_hold(finding, case.now, "detach"):
         ask = () if stored.reason in _PASSING else (case.status, decide("Go on once that is over."))
         text = f"The remediator says: {stored.detail}."
         return Advice(text, (*ask, detach), "detach", hold=stored.reason)

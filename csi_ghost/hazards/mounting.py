@@ -73,7 +73,7 @@ def is_another_volume(file: str, volume: VolumeId, vm: NodeVm, cluster: Cluster)
     return any(is_a_claims) or not names.isdisjoint(map(_name, known))
 
 
-def ejecting(error: str) -> frozenset[Slot]:
+def ejecting_slots(error: str) -> frozenset[Slot]:
     """The slots in which an unplug that ended with this error has left an eject outstanding."""
     if (found := _EJECT.search(error)) is None:
         return frozenset()

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from csi_ghost.diagnosis.report import Report
 from csi_ghost.errors import Unknown, or_unknown
-from csi_ghost.hazards.mounting import ejecting
+from csi_ghost.hazards.mounting import ejecting_slots
 from csi_ghost.kube import kinds
 from csi_ghost.kube.objects import Attachment, Node, Volume, answers_to
 from csi_ghost.logs import log
@@ -125,7 +125,7 @@ class AttachCheck:
         """The driver's error about an eject lasts only until its next try, a second later."""
         if isinstance(old, Attachment) and isinstance(new, Attachment):
             self._seen.inc(new.attached and not old.attached)
-            if new.error != old.error and ejecting(new.error):
+            if new.error != old.error and ejecting_slots(new.error):
                 self.ejects.hear_error(new.node, new.error, self._kube.clock.now())
                 self._wake()
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 
 from csi_ghost.diagnosis.findings import Damage
 from csi_ghost.diagnosis.report import NodeVm
-from csi_ghost.hazards.mounting import ejecting
+from csi_ghost.hazards.mounting import ejecting_slots
 from csi_ghost.ledger.entries import Outcome
 from csi_ghost.ledger.ledger import Ledger
 from csi_ghost.proxmox.vms import QemuView
@@ -27,7 +27,7 @@ class Ejects:
         self._words: dict[tuple[str, Slot], tuple[float, bool]] = {}
 
     def hear_error(self, node: str, error: str, now: float) -> None:
-        self._note(node, ejecting(error), now, True)
+        self._note(node, ejecting_slots(error), now, True)
 
     def see(self, vm: NodeVm, ledger: Ledger, read_at: float) -> None:
         """A controller alone is no sign of an eject, but it keeps an earlier one believed."""
@@ -63,7 +63,7 @@ def _of_our_attempts(
     for attempt in ledger.attempts:
         node, at = attempt.disk.k8s_node, attempt.step_at
         if now - at < BELIEVED_FOR:
-            yield from (((node, slot), (at, True)) for slot in ejecting(attempt.detail))
+            yield from (((node, slot), (at, True)) for slot in ejecting_slots(attempt.detail))
             if (
                 attempt.lands_by
                 and attempt.drive

@@ -126,9 +126,13 @@ def test_a_pause_holds_the_cure_and_not_the_check(lab, world, replica, command):
     assert (held(replica, "reattach"), lab.puts, mounted(world, volume)) == ({"paused"}, [], None)
 
 
-def test_a_guest_that_sleeps_on_gets_one_unplug_and_the_pod_waits_for_it(lab, world, replica):
+@pytest.mark.parametrize("minutes", [1, 30])
+def test_a_guest_that_sleeps_on_gets_one_unplug_and_the_pod_waits_for_it(
+    lab, world, replica, command, minutes
+):
     volume = refused(replica, world, states.eject_outstanding)
-    work(lab, replica, 30 * MINUTE)
+    work(lab, replica, minutes * MINUTE)
+    assert command("explain", volume.pv).says("holds the cure: the guest has yet to release")
     assert (writes(lab), mounted(world, volume)) == (["delete scsi5", "revert scsi5"], None)
     assert held(replica, "reattach") == {"slot_damaged"}
     states.recover(world)

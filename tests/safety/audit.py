@@ -245,7 +245,12 @@ class Audit:
                 continue
             vm, hiding = change.node.vm, self._hidings.get((change.node, change.slot))
             is_left = hiding and hiding.change is change and hiding.is_hidden
-            if is_left and not (hiding.was_let_go and self.cluster.is_astray(vm, hiding.volid)):
+            if is_left:
+                is_gone = not vm.storage.has(hiding.volid)
+                hiding.must_stay = is_gone or (
+                    hiding.was_let_go and self.cluster.is_astray(vm, hiding.volid)
+                )
+            if is_left and not hiding.must_stay:
                 self.fail("a failed unplug was not put back", f"{change.step} of {change.slot}")
             if change.step == "placeholder" and "boot" in vm.pending:
                 self.fail("a placeholder was left in the pending boot order", change.slot)
@@ -302,6 +307,8 @@ class Audit:
             self._allow(Window.EJECT_UNSEEN)
         elif not hiding or hiding.was_ended_by_us:
             self.fail(f"{mishap.kind} after {', '.join(steps[-2:]) or 'a write'}", mishap)
+        elif hiding.must_stay:
+            self._allow(Window.NOT_TO_BE_PUT_BACK)
         elif not hiding.change.is_answered:
             self._allow(Window.NO_ANSWER)
         elif hiding.change.is_disturbed:

@@ -9,6 +9,7 @@ class Window(StrEnum):
 
     NO_ANSWER = "a pod took a slot that our failed unplug hid, after an unanswered PUT or a crash"
     BEFORE_THE_REVERT = "a pod took a slot that our failed unplug hid, before the revert got there"
+    NOT_TO_BE_PUT_BACK = "a pod took a slot that our failed unplug had to leave hidden"
     FORGOTTEN = "a mounted, idle disk that nothing in Kubernetes names, with no agent to ask"
     RESTORED_UNDER_A_WRITE = "etcd was restored between our last read and our write's effect"
     RESTORED_UNSEEN = "etcd was restored, unseen by the process or to a time before the ledger"
@@ -76,3 +77,4 @@ class Hiding:
     was_let_go: bool  # hidden or covered before our write
     is_hidden: bool = True
     was_ended_by_us: bool = False
+    must_stay: bool = False  # a plain entry would spoil the next start

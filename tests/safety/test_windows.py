@@ -32,6 +32,7 @@ def windows_of(whole):
 CASES = {
     Window.NO_ANSWER: case("plain", STALL, PASS, NEW_POD, ambush=("after", "detach", ("crash",))),
     Window.BEFORE_THE_REVERT: case("plain", STALL, PASS, ambush=("after", "detach", NEW_POD)),
+    Window.NOT_TO_BE_PUT_BACK: case("hidden orphan", ("unplugs", NODE, "busy"), PASS, NEW_POD),
     Window.FORGOTTEN: case(
         "", PASS, NEW_POD, RESTORE, ("time_passes", 4000), Work(1, 1), rights=("revert",)
     ),

@@ -8,7 +8,7 @@ from csi_ghost.diagnosis.findings import Damage, Finding
 from csi_ghost.errors import Unknown, or_unknown
 from csi_ghost.hazards.hazard import Hazard
 from csi_ghost.hazards.holders import attach_hazards
-from csi_ghost.hazards.mounting import Cure, is_another_volume
+from csi_ghost.hazards.mounting import Cure, ejecting_slots, is_another_volume
 from csi_ghost.hazards.reasons import Reason
 from csi_ghost.hazards.use import guest_hazards
 from csi_ghost.ledger.entries import Attempt, Outcome
@@ -111,6 +111,15 @@ def ejecting(case: Case) -> str | None:
     return "the guest has yet to release the slot's controller" if is_waiting else None
 
 
+@guard(Reason.BACKOFF)
+def backoff(case: Case) -> str | None:
+    """A delete that only met a slow guest is no reason to wait once the guest has answered."""
+    ours = [a for a in case.ledger.attempts_of(case.action) if a.disk.vm == case.disk.vm]
+    met_an_eject = ours and ours[-1].disk.key == case.disk.key and ejecting_slots(ours[-1].detail)
+    is_dead = case.slot not in (case.status.writes or ()) and not _entry(case).pending_add
+    return None if met_an_eject and is_dead else guards.backoff.check(case)
+
+
 def _set_again(tools: Tools, case: Case, new: Attempt) -> Write:
     """A delete could hide a plug that has timed out and will still happen."""
     drive = _entry(case).drive.text
@@ -155,7 +164,7 @@ _FIRST = (
     guards.hotplug_disabled,
     guards.not_permitted,
 )
-_LAST = (guards.backoff, guards.unconfirmed, guards.budget, guards.dry_run)
+_LAST = (backoff, guards.unconfirmed, guards.budget, guards.dry_run)
 _TO_DELETE = (
     *guards.asking(_in_the_guest, Reason.GUEST_MOUNTED, Reason.GUEST_WRITING),
     agent_unknown,
