@@ -13,6 +13,7 @@ from csi_ghost.durations import format_duration
 from csi_ghost.errors import Unknown
 from csi_ghost.hazards.driver import driver_hazard
 from csi_ghost.hazards.hazard import Hazard, Sign, detail_of
+from csi_ghost.hazards.holders import holders
 from csi_ghost.hazards.hotplug import unplug_hazards
 from csi_ghost.hazards.reasons import Reason
 from csi_ghost.kube.objects import answers_to
@@ -115,6 +116,17 @@ def _hotplug(case: Case) -> list[Hazard]:
 [vm_protected] = asking(_hotplug, Reason.VM_PROTECTED)
 [vm_stopped] = asking(_hotplug, Reason.VM_STOPPED)
 [hotplug_disabled] = asking(_hotplug, Reason.HOTPLUG_DISABLED)
+
+
+@guard(Reason.HELD_ELSEWHERE)
+def refused_disk_held(case: Case) -> str | None:
+    """Clearing the slot lets the driver attach the volume that is pending there.
+
+    It would have done so but for the slot, so only a VM that is known to have the disk counts.
+    """
+    volume = case.entry and case.entry.drives[-1].volume
+    found = holders(case.vm.vm, volume, case.report) if volume else ()
+    return next((hazard.detail for hazard in found if not hazard.is_unknown), None)
 
 
 @guard(Reason.NODE_NOT_READY)

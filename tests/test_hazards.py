@@ -1,12 +1,14 @@
 """The safety questions, asked of reports that were read over HTTP."""
 
 import pytest
+from msgspec.structs import replace
 
+from csi_ghost.errors import Unknown
 from csi_ghost.hazards.holders import attach_hazards
 from csi_ghost.hazards.hotplug import plug_hazards, unplug_hazards
 from csi_ghost.hazards.reattaching import reattach_hazards
 from csi_ghost.hazards.room import room
-from csi_ghost.hazards.stale import migration_hazards, snapshot_hazards, start_hazards
+from csi_ghost.hazards.stale import if_started, live_twice, migration_hazards, start_hazards
 from csi_ghost.hazards.storm import storm_hazard
 from csi_ghost.hazards.undoing import boot_hazards, replug_hazards, revert_hazards
 from csi_ghost.hazards.use import use_hazards
@@ -216,7 +218,9 @@ def test_a_hidden_entry_may_become_plain_only_while_its_volume_is_idle(lab, worl
     vm = worker(report)
     assert signs(revert_hazards(vm, vm.config.entries[9], report)) == expected
     assert start_hazards(vm, report) == []
-    assert bool(snapshot_hazards(vm, report)) == (since in ("moved", "returned"))
+    assert bool(live_twice(vm, report.snapshot.cluster, frozenset({"r1"}))) == (
+        since in ("moved", "returned")
+    )
 
     del world.vm(201).deletes["scsi9"]
     report = lab.scan()
@@ -257,3 +261,76 @@ def test_a_volume_is_not_attached_again_into_a_leak_which_also_spoils_a_migratio
     assert ask() == []
     world.fail_unplug("worker-1", "poisoned", slot="scsi3", entry=False)
     assert ask() == ["DAMAGED_SLOT", "LEFTOVER_CONTROLLER"]
+
+
+def without_kubernetes(report):
+    return replace(report, snapshot=replace(report.snapshot, cluster=Unknown("it is down")))
+
+
+def test_no_question_is_answered_as_safe_while_kubernetes_cannot_be_read(lab, world):
+    ghost = world.leave_ghost("worker-1")
+    report = lab.observer().look({WORKER}, whole_region=True)
+    vm, blind = worker(report), without_kubernetes(report)
+    entry = vm.config.entries[SLOTS[ghost.slot]]
+    answers = (
+        attach_hazards(vm.vm, entry.drive.volume, blind),
+        start_hazards(vm, blind),
+        if_started(vm, entry, blind),
+        [storm_hazard(blind)],
+    )
+    assert [signs(answer) for answer in answers] == [["KUBERNETES_UNKNOWN"]] * 4
+    assert signs(use_hazards(vm, entry, report.snapshot.cluster, None)) == ["PODS_UNKNOWN"]
+    assert signs(migration_hazards(replace(vm, monitor=Unknown("no")))) == ["MONITOR_UNKNOWN"]
+
+
+def test_a_region_that_cannot_be_listed_may_have_a_holder(lab, world):
+    report = lab.observer().look({WORKER}, whole_region=True)
+    blind = replace(report, snapshot=replace(report.snapshot, regions={"r1": Unknown("down")}))
+    volume = VolumeId.parse(shared(world).volid)
+    assert signs(attach_hazards(worker(report).vm, volume, blind)) == ["VM_UNREADABLE"]
+
+
+def test_a_shortage_of_slots_has_its_cause(lab, world):
+    lab.grant()
+    for _ in range(27):
+        world.attach("worker-1")
+    world.fail_unplug("worker-2", "poisoned", entry=False)
+    shortages = (room(vm).shortage for vm in lab.scan().vms)
+    assert signs(shortages) == ["FULL", "DAMAGED_SLOT"]
+
+
+def test_a_shared_controller_with_no_disk_spoils_a_migration(lab, world):
+    lab.grant()
+    vm = world.vm(202)
+    vm.config["scsihw"] = "virtio-scsi-pci"
+    vm.move_root("virtio0")
+    world.fail_unplug("worker-2", "eject")
+    [hazard] = migration_hazards(lab.scan().vms[1])
+    assert (hazard.sign.name, hazard.slot) == ("LEFTOVER_CONTROLLER", None)
+
+
+def test_a_slot_in_the_boot_order_gets_no_placeholder(lab, world):
+    world.vm(201).config["boot"] = "order=scsi0;scsi1"
+    assert signs(boot_hazards(worker(lab.scan()).config, SLOTS["scsi1"])) == ["IN_BOOT_ORDER"]
+
+
+def test_a_disk_does_not_go_back_twice_nor_into_a_damaged_slot_or_a_locked_vm(lab, world):
+    lab.grant()
+    volume = VolumeId.parse(world.leave_ghost("worker-1", slot="scsi9").volid)
+    world.fail_unplug("worker-1", "poisoned", slot="scsi3", entry=False)
+    world.vm(201).config["lock"] = "backup"
+    report = lab.observer().look({WORKER}, whole_region=True)
+    hazards = replug_hazards(worker(report), SLOTS["scsi3"], volume, report)
+    assert signs(hazards) == ["OTHER_SLOT", "LOCKED", "DAMAGED_SLOT"]
+
+
+def test_a_volume_is_not_attached_again_if_it_is_in_two_slots_or_its_own_is_taken(lab, world):
+    disk = world.strand_pod("worker-1", "absent")
+    disk.vm.add_disk(world.create_volume().volid, disk.slot)
+    for slot in ("scsi8", "scsi9"):
+        disk.vm.add_disk(disk.volid, slot)
+    report = lab.observer().look({WORKER}, whole_region=True)
+    hazards = reattach_hazards(
+        worker(report), VolumeId.parse(disk.volid), report, is_removing=False
+    )
+    assert {"OTHER_SLOT", "SLOT_TAKEN"} <= set(signs(hazards))

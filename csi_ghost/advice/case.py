@@ -226,7 +226,9 @@ class Case(Struct, frozen=True):
             commands.append(delete if pod.owner else f"{save} && {delete}")
         note = "Its controller makes a new one"
         if not all(pod.owner for pod in pods):
-            note = "With no controller, it is yours to create again"
+            note = (
+                "It has no controller, so create it again from the saved file after the last step"
+            )
         step = decide if any(pod.has_started and not pod.owner for pod in pods) else do
         return step(f"Delete the pod. {note}:", *commands, attaches=volumes)
 

@@ -142,6 +142,8 @@ def damaged_slot(case: Case, vm: NodeVm) -> Advice:
         if its_ghost:
             note = f"{drop.note[:-1]}. Only then does it delete the entry, which unplugs nothing:"
             drop = do(note, f"{drop.commands[0]} && {machine.set('--delete', str(slot))}")
+        waiting = (va.volume for va in vm.attachments if not (va.attached or va.deleted_at))
+        drop = replace(drop, attaches=tuple(filter(None, waiting)))
         steps = drop, *boot_cure(case, vm, has_digest=not its_ghost)
         text = "A failed unplug left a block node in QEMU. It can be dropped with no restart."
         advice = Advice(text, steps, None if boot_hazards(vm.config, slot) else "quarantine")

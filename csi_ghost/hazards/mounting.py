@@ -44,8 +44,6 @@ def slot_fault(vm: NodeVm, va: Attachment, cluster: Cluster) -> Fault | None:
     assert va.slot is not None
     assert va.volume is not None
     entry = vm.config.entries.get(va.slot)
-    if entry and all(drive.volume == va.volume for drive in entry.drives):
-        entry = replace(entry, replacement=None)  # Only its options are to change.
     alone = replace(
         vm,
         config=replace(vm.config, entries={va.slot: entry} if entry else {}),

@@ -34,16 +34,8 @@ def start_hazards(vm: NodeVm, report: Report) -> list[Hazard]:
     ]
 
 
-def snapshot_hazards(vm: NodeVm, report: Report) -> list[Hazard]:
-    """A snapshot or a backup goes through every current entry, hidden and covered ones too."""
-    cluster = report.snapshot.cluster
-    if isinstance(cluster, Unknown):
-        return [unknown(Sign.KUBERNETES_UNKNOWN, cluster.cause)]
-    return live_twice(vm, cluster, frozenset(report.snapshot.regions))
-
-
 def live_twice(vm: NodeVm, cluster: Cluster, regions: frozenset[str]) -> list[Hazard]:
-    """The current, stale entries whose volume is live elsewhere."""
+    """The current, stale entries whose volume is live elsewhere. A snapshot goes through them."""
     current = (entry for entry in stale_entries(vm) if not entry.pending_add)
     return [hazard for entry in current for hazard in live_elsewhere(vm, entry, cluster, regions)]
 

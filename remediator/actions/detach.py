@@ -1,5 +1,6 @@
 """`detach`: takes a ghost out of its VM, behind a fence. The data stays."""
 
+import dataclasses
 from collections.abc import Iterator
 
 from msgspec.structs import replace
@@ -141,7 +142,12 @@ def _subjects(scene: Scene) -> Iterator[Subject]:
             and {DETACH, "reattach"} <= {*scene.policy.settings.actions}
             and _is_a_plugged_ghost(scene.vm, conflict)
         ):
-            yield replace(_subject(scene, conflict), is_unasked=True, wait=scene.short_wait)
+            yield replace(
+                _subject(scene, conflict),
+                plan=_OF_AN_OLD_DISK,
+                is_unasked=True,
+                wait=scene.short_wait,
+            )
     if scene.policy.carries_out(DETACH):
         # `quarantine` covered these while they could not be unplugged, which ended their alert.
         for covered in scene.of_kind(Kind.QUARANTINED_SLOT):
@@ -172,4 +178,7 @@ def _is_a_plugged_ghost(vm: NodeVm, finding: Finding) -> bool:
 
 
 PLAN = Plan(GUARDS, _prepare, needs_qemu=True, is_fenced=True)
+_OF_AN_OLD_DISK = dataclasses.replace(
+    PLAN, guards=(guards.refused_disk_held, *GUARDS), reads_region=True
+)
 ACTION = Action(DETACH, frozenset({GHOST_ALERT}), _subjects)

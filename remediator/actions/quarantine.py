@@ -4,6 +4,7 @@ Neither a revert nor a placeholder touches QEMU. Only a release does, to unplug 
 """
 
 from collections.abc import Iterator
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -333,11 +334,10 @@ _RELEASE = Plan(RELEASE_GUARDS, release, needs_qemu=True)
 _SETTLE = Plan(SETTLE_GUARDS, settle, is_follow_up=True)
 _MEND = Plan(MEND_GUARDS, settle, is_follow_up=True)
 # While the old disk's attachment stands, the driver would undo any of these within seconds.
-_FOR_A_REFUSAL = (slot_claimed, guards.qemu_unresponsive)
-_REVERT_REFUSED = Plan(
-    (*_FOR_A_REFUSAL, *REVERT_GUARDS), revert, needs_qemu=True, reads_region=True
-)
-_COVER_REFUSED = Plan((*_FOR_A_REFUSAL, fenced, *COVER_GUARDS), cover, needs_qemu=True)
-_PLACE_REFUSED = Plan((*_FOR_A_REFUSAL, *PLACE_GUARDS), place, needs_qemu=True)
+_for_a_refusal = partial(Plan, needs_qemu=True, reads_region=True)
+_READY = (slot_claimed, guards.qemu_unresponsive, guards.refused_disk_held)
+_REVERT_REFUSED = _for_a_refusal((*_READY, *REVERT_GUARDS), revert)
+_COVER_REFUSED = _for_a_refusal((*_READY, fenced, *COVER_GUARDS), cover)
+_PLACE_REFUSED = _for_a_refusal((*_READY, *PLACE_GUARDS), place)
 _ALERTS = frozenset({"CsiGhostDamagedSlot", "CsiGhostStaleEntry", GHOST_ALERT})
 ACTION = Action(NAME, _ALERTS, _subjects, _standing)

@@ -110,7 +110,7 @@ class Lookout:
             sighting = sightings.get((one.subject.plan, disk), Sighting())
             subjects[one.action][disk] = one.subject
             cases[one.action][disk] = failure or self._case(
-                one, report, pods[disk.k8s_node], ledger, sighting, whole_region
+                one, report, pods[one.vm.node.name], ledger, sighting, whole_region
             )
         missed = self._targets(asked, ledger, report) - vms
         return {name: Look(report, cases[name], missed, subjects[name], vms) for name in cases}

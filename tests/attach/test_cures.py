@@ -238,3 +238,12 @@ def test_a_cure_is_held(lab, world, replica, state, reason, obstacle):
     obstacle(lab, world.node(NODE).vm)
     work(lab, replica, 3 * MINUTE)
     assert (held(replica, "reattach"), lab.puts) == ({reason}, [])
+
+
+@pytest.mark.parametrize("state", [states.old_disk, states.poisoned, states.poisoned_and_empty])
+def test_no_slot_is_cleared_for_a_volume_that_another_vm_has(lab, world, replica, state):
+    volume = refused(replica, world, state)
+    states.recover(world)
+    world.region().add_vm(400, "rescue").add_disk(volume.volid)
+    work(lab, replica, 2 * MINUTE)
+    assert (held(replica, "quarantine"), lab.puts) == ({"held_elsewhere"}, [])

@@ -260,10 +260,12 @@ class Audit:
     def command_ended(self, changes, *, was_interrupted):
         """Nobody may be left to carry on, so one signal is no excuse for stopping half-way."""
         self.pass_ended(changes)
+        if not all(change.is_answered for change in changes):
+            return  # Nothing is safe to write until that one has landed.
         how = "an interrupted command" if was_interrupted else "a command"
         for change in changes:
             node, slot = change.node, change.slot
-            if change.is_disturbed or not change.is_answered or change not in self.changes:
+            if change.is_disturbed or change not in self.changes:
                 continue
             is_barred = change.step == "bar mount" and not node.vm.monitor_stuck
             if is_barred and (node.name, change.volume.claim) in self._barred():
@@ -305,6 +307,8 @@ class Audit:
             self._allow(Window.RESTORED_UNDER_A_WRITE)
         elif is_lost and steps[-1:] == ["clear entry"] and is_blind:
             self._allow(Window.EJECT_UNSEEN)
+        elif is_lost and not node.vm.qemu.has_own_controllers and not hiding:
+            self._allow(Window.SHARED_CONTROLLER)
         elif not hiding or hiding.was_ended_by_us:
             self.fail(f"{mishap.kind} after {', '.join(steps[-2:]) or 'a write'}", mishap)
         elif hiding.must_stay:
@@ -416,11 +420,14 @@ class Audit:
         return {kind: things for kind, things in left.items() if things}
 
     def leftovers(self):
-        nodes = self.cluster.nodes
+        # A placeholder that a person's command placed stays a finding until they release it.
+        nodes, releases = self.cluster.nodes, "quarantine" in self._setup.actions
         entries = [(n.name, k, v) for n in nodes for k, v in (n.vm.config | n.vm.pending).items()]
         left = {
             "a fence": [fence["spec"]["nodeName"] for fence in self.world.fences()],
-            "a placeholder": [entry for entry in entries if "serial=csi-ghost" in str(entry[2])],
+            "a placeholder": [
+                entry for entry in entries if "serial=csi-ghost" in str(entry[2]) and releases
+            ],
             "a pending boot order": [n.vm.pending["boot"] for n in nodes if "boot" in n.vm.pending],
             "a limit": [
                 limit

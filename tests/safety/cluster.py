@@ -173,7 +173,7 @@ class Cluster:
             other.slot_of(volume.volid) for other in self.region.vms.values() if other is not vm
         ):
             return False
-        if volume.zone not in ("", vm.host):
+        if volume.zone not in ("", vm.host) or vm.devices.keys() - vm.config.keys():
             return False
         if any(volid_of(drive) == volume.volid for drive in view.values()):
             return True
@@ -218,8 +218,7 @@ class Cluster:
 
     def _is_sound(self, vm, slot):
         device = vm.devices.get(slot)
-        is_blind = vm.qemu.has_shared_controller and "monitor" not in self._setup.rights
-        if is_blind and any(self.looks_damaged(vm, key) for key in vm.disks()):
+        if vm.qemu.has_shared_controller and any(self.looks_damaged(vm, key) for key in vm.disks()):
             return False
         if slot in vm.pending and (slot in vm.config or device):
             return False

@@ -61,7 +61,7 @@ class Events(Cluster):
             for slot in self.unattached(node):
                 if "media=cdrom" not in str(vm.default_view().get(slot)):
                     vm.remove_disk(slot)
-            if by_restart or vm.qemu.controllers - vm.devices.keys():
+            if by_restart or vm.qemu.bare_controllers or "monitor" not in self._setup.rights:
                 self.vm_power(node.name, "cycle")
             self.root_frees_leaks(node.name)
 

@@ -10,6 +10,7 @@ class Window(StrEnum):
     NO_ANSWER = "a pod took a slot that our failed unplug hid, after an unanswered PUT or a crash"
     BEFORE_THE_REVERT = "a pod took a slot that our failed unplug hid, before the revert got there"
     NOT_TO_BE_PUT_BACK = "a pod took a slot that our failed unplug had to leave hidden"
+    SHARED_CONTROLLER = "a pod took a slot of a shared controller that our unplug left ejecting"
     FORGOTTEN = "a mounted, idle disk that nothing in Kubernetes names, with no agent to ask"
     RESTORED_UNDER_A_WRITE = "etcd was restored between our last read and our write's effect"
     RESTORED_UNSEEN = "etcd was restored, unseen by the process or to a time before the ledger"

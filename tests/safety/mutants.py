@@ -73,6 +73,8 @@ def _try(job):
         os.environ["PYTEST_DEBUG_TEMPROOT"] = directory
         os.dup2(silence.fileno(), sys.stdout.fileno())
         for test in tests:
+            # A worker that a test's own signal ended would leave the pool waiting for ever.
+            signal.signal(signal.SIGTERM, lambda *_: pytest.fail("it was killed"))
             trials.append(_TESTS.run(test))
             if mutant and trials[-1].has_failed:
                 break

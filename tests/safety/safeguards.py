@@ -125,7 +125,6 @@ EDITS = {
     "check: an eject of our own": ("_of_our_attempts", "", "()"),
     "check: an eject in the monitor": ("Ejects.see", "view.leftover", "()"),
     "check: an eject that is over": ("Ejects.see", "DRIVER_SLOTS", "frozenset()"),
-    "check: a pending change of options": ("slot_fault", "all", "False"),
     "check: a driver that renames disks": ("slot_fault", "possible_renames", "()"),
     "check: the verified VM": ("Reads._place", "doubt", "''"),
     "check: the annotation": ("refusals:mark",),

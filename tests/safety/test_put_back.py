@@ -3,7 +3,11 @@
 import json
 
 import pytest
+from msgspec.structs import replace
 
+from csi_ghost.ledger.ledger import Ledger
+from csi_ghost.ledger.scope import Scope
+from remediator import guards
 from tests.lab import HOUR, MINUTE
 from tests.safety.acting import assert_holds, held, outcomes, replica, work
 from tests.safety.test_slots import new_pod
@@ -176,3 +180,33 @@ def test_a_pv_that_comes_after_the_fences_went_up_stops_the_detach(lab, ghost):
     )
     lab.remediator().alert().run_until(lambda: hook.hits)
     assert (lab.puts, lab.world.fences()) == ([], [])
+
+
+def test_one_ghost_is_held_before_any_put_without_the_right_to_revert(lab, ghost):
+    lab.revoke("revert")
+    started = lab.remediator(confirm_after=0).alert().run(10)
+    assert (started.held, lab.puts) == ({"not_permitted": 1}, [])
+
+
+def test_the_fence_stays_while_qemu_may_yet_carry_out_our_unplug(lab, ghost):
+    ghost.vm.unplug_fault = "timeout-during"
+    lab.remediator(confirm_after=0).alert().run_until(lambda: lab.puts)
+    assert len(lab.world.fences()) == 1
+
+
+def test_a_write_that_one_process_saw_holds_the_next(lab):
+    ghost = lab.load("healthy").leave_ghost("worker-1", "hidden")
+    first = lab.remediator().alert().run(10)
+    ghost.vm.last_written(ghost.slot)
+    assert first.run(10).held == {"guest_writing": 1}
+    assert (lab.remediator().alert().run(3 * MINUTE).held, lab.puts) == ({"guest_writing": 1}, [])
+
+
+def test_nothing_is_detached_until_the_survey_has_tried_every_vm(lab, ghost):
+    started = lab.remediator(confirm_after=0).alert()
+    look = started.service.worker.engine.lookout.look(
+        {"detach": [Scope(k8s_node="worker-1")]}, Ledger()
+    )
+    [case] = look["detach"].cases.values()
+    assert guards.unconfirmed.check(case) is None
+    assert "storm" in guards.unconfirmed.check(replace(case, is_surveyed=False))

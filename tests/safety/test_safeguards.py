@@ -12,13 +12,13 @@ def test_every_mutant_finds_its_place_and_none_has_dropped_out():
     assert len(set(names)) == len(names)
     assert set(BY_THE_MACHINE) <= set(names)
     assert Counter(name.partition(":")[0] for name in names) == {
-        "hazard": 71,
-        "reattach": 62,
-        "quarantine": 42,
-        "detach": 32,
+        "hazard": 70,
+        "reattach": 63,
+        "quarantine": 43,
+        "detach": 35,
         "limit": 26,
         "turn": 22,
-        "check": 22,
+        "check": 21,
         "undo": 6,
         "unplug": 4,
         "write": 2,

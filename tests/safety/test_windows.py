@@ -33,6 +33,9 @@ CASES = {
     Window.NO_ANSWER: case("plain", STALL, PASS, NEW_POD, ambush=("after", "detach", ("crash",))),
     Window.BEFORE_THE_REVERT: case("plain", STALL, PASS, ambush=("after", "detach", NEW_POD)),
     Window.NOT_TO_BE_PUT_BACK: case("hidden orphan", ("unplugs", NODE, "busy"), PASS, NEW_POD),
+    Window.SHARED_CONTROLLER: case(
+        "plain", ("unplugs", NODE, "busy"), PASS, NEW_POD, shares_controller=True
+    ),
     Window.FORGOTTEN: case(
         "", PASS, NEW_POD, RESTORE, ("time_passes", 4000), Work(1, 1), rights=("revert",)
     ),
@@ -102,3 +105,12 @@ def test_a_pod_that_comes_and_goes_frees_no_ejecting_slot_even_with_no_monitor()
         windows_of(case("plain", ("unplugs", NODE, "busy"), PASS, *pods, rights=("revert",)))
         == set()
     )
+
+
+@pytest.mark.parametrize(
+    "name", ["NO_ANSWER", "BEFORE_THE_REVERT", "NOT_TO_BE_PUT_BACK", "SHARED_CONTROLLER"]
+)
+def test_the_attach_check_closes_a_window(name):
+    setup, steps = CASES[Window[name]]
+    both = Work(1, 1, is_alerted=False), *steps
+    assert Window[name] not in windows_of(Sequence(setup._replace(has_check=True), both))
