@@ -247,3 +247,9 @@ def test_no_slot_is_cleared_for_a_volume_that_another_vm_has(lab, world, replica
     world.region().add_vm(400, "rescue").add_disk(volume.volid)
     work(lab, replica, 2 * MINUTE)
     assert (held(replica, "quarantine"), lab.puts) == ({"held_elsewhere"}, [])
+
+
+def test_a_plug_that_fails_again_backs_off(lab, world, replica):
+    refused(replica, world, states.only_pending)
+    work(lab, replica, 3 * MINUTE)
+    assert (held(replica, "reattach"), writes(lab)) == ({"backoff"}, ["set scsi5"])

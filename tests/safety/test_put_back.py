@@ -210,3 +210,14 @@ def test_nothing_is_detached_until_the_survey_has_tried_every_vm(lab, ghost):
     [case] = look["detach"].cases.values()
     assert guards.unconfirmed.check(case) is None
     assert "storm" in guards.unconfirmed.check(replace(case, is_surveyed=False))
+
+
+def test_the_fence_stays_if_qemu_did_not_say_what_became_of_our_unplug(lab, ghost):
+    ghost.vm.unplug_fault = "timeout"
+    lab.sim.after(
+        lambda *_: lab.sim.fail(596, path="/status/current", once=True) and None,
+        method="PUT",
+        once=True,
+    )
+    lab.remediator(confirm_after=0).alert().run_until(lambda: lab.puts)
+    assert len(lab.world.fences()) == 1
