@@ -200,4 +200,5 @@ def _node_faults(vm: NodeVm, runs_anywhere: bool) -> Iterator[Check]:
     for hazard in boot_hazards(config, max(DRIVER_SLOTS)):
         if hazard.sign is Sign.BOOT_DEVICE_ABSENT:
             text = f"{name}, where `quarantine` cannot block a slot: {hazard.detail}"
-            yield Check(Level.WARN, text, f"take {hazard.name} out of the VM's boot order")
+            fix = f"take {hazard.name} out of the VM's boot order, which applies at a cold start"
+            yield Check(Level.WARN, text, fix)

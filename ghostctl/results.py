@@ -205,7 +205,7 @@ def _show_verdict(terminal: Terminal, run: Run, noun: str) -> None:
     if tally:
         counts = ", ".join(f"{count} {word}" for word, count in tally.most_common())
         terminal.heading(f"{counted(tally.total(), noun)}: {counts}.")
-    elif not run.unread:
+    elif not (run.unread or any(f.kind is Kind.UNSUPPORTED_DRIVER for f in run.left)):
         nothing = "No ghosts" if noun == "ghost" else f"Nothing to {' or '.join(run.actions)}"
         where = "" if run.scope == Scope() else f" for {run.scope}"
         terminal.line((f"{nothing}{where}.", "bold" if run.left else "bold green"))

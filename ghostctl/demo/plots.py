@@ -131,6 +131,11 @@ def _claim(volume: Volume) -> str:
 
 def _check_off_then_on(stage: Stage) -> None:
     """The first time is in a copy of the world, which the services do not see."""
+    stage.narrator.tell(
+        "demo",
+        "the attach check judges each attach before a pod may mount it. The same fault comes "
+        "twice: in a copy of the cluster with no check, then in this one",
+    )
     unchecked = scenario("wrong-disk")
     volume = _fail_an_unplug_with_a_pod_queued(stage, unchecked, "check off")
     _tell_what_is_mounted(stage, unchecked, volume)

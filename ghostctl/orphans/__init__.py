@@ -47,7 +47,7 @@ def run(settings: Settings, *, as_json: bool) -> Exit:
             search.unread += [f"which VMs use them: {cause}" for cause in report.unread]
             if doubt := driver_hazard(report) or (report.is_storm and storm_hazard(report)):
                 search.orphans = [orphan for orphan in search.orphans if orphan.kind == "released"]
-                search.unread.append(f"which volumes have no PV: {doubt.detail}")
+                search.unread.append(f"which volumes have no PV ({doubt.reason}): {doubt.detail}")
         now = reader.kube.clock.now()
 
     order = list(_MEANINGS)
