@@ -89,8 +89,8 @@ class Starts:
         """A line is judged by what has followed once the cluster is at rest again."""
         cluster, volids = self._cluster, [volume.volid for volume in self._world.volumes]
         doubled = set(filter(cluster.is_doubled, volids))
-        # If the driver fails to unplug a disk as its pod moves on, that is the driver's doing. So is
-        # its next try of an attach to a VM that the line does not touch.
+        # If the driver fails to unplug a disk as its pod moves on, that is the driver's doing. So
+        # is its next try of an attach to a VM that the line does not touch.
         live = {
             volume.volid
             for node in cluster.nodes
