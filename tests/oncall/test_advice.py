@@ -183,7 +183,7 @@ def test_a_restored_disk_in_a_claimed_slot_is_not_met_with_a_restart(lab, operat
     assert "restarting the VM changes nothing" in answer["fixes"][0]["advice"]
     assert "copy of the volume" in answer["fixes"][0]["steps"][-1]["note"]
 
-    assert operator.follow(pod_of(disk)) is None
+    assert operator.follow(pod_of(disk), agreeing=True) is None
     assert not any(line.startswith("qm") for line in operator.typed)
     assert disk.vm.disks()[disk.slot] == "local-lvm:vm-201-disk-1"
     assert_cured(operator, mounted_the_copy)

@@ -163,7 +163,8 @@ def pod_running(lab, node):
 
 @cause
 def slot_in_use(lab, node):
-    lab.world.plug_late(node)
+    disk = lab.world.plug_late(node)
+    disk.vm.devices[disk.slot].volid = lab.world.create_volume().volid
 
 
 @cause

@@ -280,13 +280,12 @@ def test_under_a_driver_that_renames_disks_no_printed_line_writes(lab, operator)
     world.leave_ghost("worker-1")
     world.fail_unplug("worker-2", "poisoned")
     pod = pod_of(world.strand_pod("worker-1", "absent"))
-    for words in (["scan"], ["explain", pod], ["explain", "worker-1"]):
+    for words in (["scan"], ["explain", pod], ["explain", "worker-1"], ["can-drain", "worker-1"]):
         answer = operator.ask(*words)
         fixes = answer.get("fixes") or answer["findings"]
         assert {fix["hold"] for fix in fixes} == {"unsupported_driver"}
         lines = [line for fix in fixes for step in fix["steps"] for line in step["commands"]]
         assert {line.split()[1] for line in lines} == {"get"}
-    assert operator.ask("can-drain", "worker-1")["commands"] == []
 
 
 @pytest.mark.parametrize("reason", ["slot_claimed", "unknown"])
