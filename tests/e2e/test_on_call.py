@@ -106,7 +106,9 @@ def test_the_real_kubectl_takes_the_printed_lines(site, tmp_path):
     def follow():
         command = ["ghostctl", "explain", f"{volume.namespace}/{volume.claim}", "-o", "json"]
         done = subprocess.run([*command, *settings], capture_output=True, text=True, timeout=120)
-        lines = json.loads(done.stdout)["commands"]
+        # A person agrees to every step.
+        steps = (step for fix in json.loads(done.stdout)["fixes"] for step in fix["steps"])
+        lines = [line for step in steps for line in step["commands"]]
         for line in lines:
             subprocess.run(["bash", "-c", line], cwd=tmp_path, check=True, timeout=120)
         return [line.split()[1] for line in lines]
