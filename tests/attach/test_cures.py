@@ -253,3 +253,12 @@ def test_a_plug_that_fails_again_backs_off(lab, world, replica):
     refused(replica, world, states.only_pending)
     work(lab, replica, 3 * MINUTE)
     assert (held(replica, "reattach"), writes(lab)) == ({"backoff"}, ["set scsi5"])
+
+
+def test_a_volume_that_was_plugged_late_over_an_old_entry_is_not_dropped_from_it(lab, world):
+    replica = lab.checking(actions=["quarantine"])
+    volume = refused(replica, world, states.old_disk)
+    states.recover(world)
+    world.node(NODE).vm.devices["scsi5"].volid = volume.volid
+    work(lab, replica, MINUTE)
+    assert (held(replica, "quarantine"), lab.puts) == ({"slot_in_use"}, [])

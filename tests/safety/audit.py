@@ -139,7 +139,8 @@ class Audit:
         if slot in params:
             step = "set again" if params[slot] == vm.pending.get(slot) else "undo"
             return "placeholder" if is_cdrom(params[slot]) else step, slot, volume
-        if is_cdrom(vm.pending.get(slot)) or is_cdrom(vm.config.get(slot)):
+        is_a_disk = slot in vm.devices and not is_cdrom(vm.config.get(slot)) and "delete" in params
+        if not is_a_disk and (is_cdrom(vm.pending.get(slot)) or is_cdrom(vm.config.get(slot))):
             return "release" if "delete" in params else "keep placeholder", slot, volume
         if "revert" in params:
             is_ours = any(c.node is node and c.slot == slot and c.is_open for c in self.changes)
@@ -197,6 +198,9 @@ class Audit:
         if change.step in ("bar mount", "ask again"):
             return None if (node, volume) in change.by.running else Window.POD_STARTED
         device = node.vm.devices.get(slot)
+        is_late = device and device.volid == volid_of(node.vm.pending.get(slot, ""))
+        if is_late and not device.mounted and "monitor" not in self._setup.rights:
+            return Window.LATE_PLUG_UNSEEN
         if change.step == "clear entry" and device:
             return None if (node, slot) in change.plugged else Window.DIGEST_RECURS
         if change.step == "clear entry" and (change.is_disturbed or not change.is_open):

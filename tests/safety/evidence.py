@@ -21,7 +21,7 @@ class Window(StrEnum):
     TAKEN_UNDER_A_WRITE = "a volume was taken or deleted between our last read and our write"
     HOLDER_UNLISTED = "a disk was attached or put back while a VM that the token cannot list had it"
     PUT_BACK_THEN_TAKEN = "we put back an entry, and later its volume was deleted or used elsewhere"
-    LATE_PLUG_UNSEEN = "the check passed a slot with another volume open, and had no monitor"
+    LATE_PLUG_UNSEEN = "a slot had another volume open than its entry, and we had no monitor"
     EJECT_ANSWERED_UNSEEN = "the check refused a slot whose eject had ended, or never begun, unseen"
     CHANGED_AFTER_THE_CHECK = "a disk left its slot between the check and the mount"
 

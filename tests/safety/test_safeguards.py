@@ -14,7 +14,7 @@ def test_every_mutant_finds_its_place_and_none_has_dropped_out():
     assert Counter(name.partition(":")[0] for name in names) == {
         "hazard": 70,
         "reattach": 63,
-        "quarantine": 43,
+        "quarantine": 44,
         "detach": 35,
         "limit": 26,
         "turn": 22,
