@@ -15,11 +15,12 @@ from csi_ghost.hazards.driver import driver_hazard
 from csi_ghost.hazards.hazard import Hazard, Sign, detail_of
 from csi_ghost.hazards.holders import holders
 from csi_ghost.hazards.hotplug import unplug_hazards
+from csi_ghost.hazards.mounting import is_another_volume
 from csi_ghost.hazards.reasons import Reason
 from csi_ghost.kube.objects import answers_to
 from csi_ghost.ledger.entries import Outcome
 from csi_ghost.ledger.ledger import backoff_after
-from csi_ghost.proxmox.vms import VmConfig
+from csi_ghost.proxmox.vms import QemuView, VmConfig
 from remediator.case import Case, Hold
 
 
@@ -127,6 +128,15 @@ def refused_disk_held(case: Case) -> str | None:
     volume = case.entry and case.entry.drives[-1].volume
     found = holders(case.vm.vm, volume, case.report) if volume else ()
     return next((hazard.detail for hazard in found if not hazard.is_unknown), None)
+
+
+@guard(Reason.SLOT_IN_USE)
+def other_disk_open(case: Case) -> str | None:
+    """After a late plug, a change of the entry alone would leave that disk in QEMU, unlisted."""
+    view, volume = case.vm.monitor, case.volume
+    file = view.attached.get(case.slot) if isinstance(view, QemuView) else None
+    is_other = file and volume and is_another_volume(file, volume, case.vm, case.cluster)
+    return "QEMU has another volume open in this slot" if is_other else None
 
 
 @guard(Reason.NODE_NOT_READY)

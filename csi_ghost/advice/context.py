@@ -111,7 +111,7 @@ class Context(Struct, frozen=True):
         return now - max((write.at for write in writes), default=0)
 
     def has_failed_on(self, vm: VmId) -> bool:
-        return any(backoff.vm == vm for backoff in self._known.backoffs)
+        return self._known.last_detach_failed(vm)
 
     def unplugs_fail(self, vm: VmId, now: float) -> bool:
         """One failure earns another try once its back-off is over. A second one does not."""

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from csi_ghost.diagnosis.findings import Damage, Finding, Kind
 from csi_ghost.diagnosis.report import Report
 from csi_ghost.hazards.hazard import Hazard
-from csi_ghost.hazards.mounting import Cure, is_another_volume
+from csi_ghost.hazards.mounting import Cure
 from csi_ghost.hazards.reasons import Reason
 from csi_ghost.hazards.stale import stale_entries
 from csi_ghost.hazards.undoing import boot_hazards, revert_hazards
@@ -56,15 +56,6 @@ def slot_in_use(case: Case) -> str | None:
     if case.slot in (case.status.writes or {}) and not _is_our_cdrom(case.entry):
         return "QEMU holds a disk in this slot"
     return None
-
-
-@guard(Reason.SLOT_IN_USE)
-def plugged_late(case: Case) -> str | None:
-    """Dropping the pending volume from the config would leave its disk in QEMU, unlisted."""
-    view, old = case.vm.monitor, case.volume
-    file = view.attached.get(case.slot) if isinstance(view, QemuView) else None
-    is_other = file and old and is_another_volume(file, old, case.vm, case.cluster)
-    return "QEMU has another volume open in this slot" if is_other else None
 
 
 @guard(Reason.SLOT_CLAIMED)
@@ -344,7 +335,7 @@ _SETTLE = Plan(SETTLE_GUARDS, settle, is_follow_up=True)
 _MEND = Plan(MEND_GUARDS, settle, is_follow_up=True)
 # While the old disk's attachment stands, the driver would undo any of these within seconds.
 _for_a_refusal = partial(Plan, needs_qemu=True, reads_region=True)
-_READY = (slot_claimed, guards.qemu_unresponsive, plugged_late, guards.refused_disk_held)
+_READY = (slot_claimed, guards.qemu_unresponsive, guards.other_disk_open, guards.refused_disk_held)
 _REVERT_REFUSED = _for_a_refusal((*_READY, *REVERT_GUARDS), revert)
 _COVER_REFUSED = _for_a_refusal((*_READY, fenced, *COVER_GUARDS), cover)
 _PLACE_REFUSED = _for_a_refusal((*_READY, *PLACE_GUARDS), place)

@@ -8,7 +8,7 @@ from csi_ghost.diagnosis.findings import Damage, Finding
 from csi_ghost.errors import Unknown, or_unknown
 from csi_ghost.hazards.hazard import Hazard
 from csi_ghost.hazards.holders import attach_hazards
-from csi_ghost.hazards.mounting import Cure, ejecting_slots, is_another_volume
+from csi_ghost.hazards.mounting import Cure, ejecting_slots
 from csi_ghost.hazards.reasons import Reason
 from csi_ghost.hazards.use import guest_hazards
 from csi_ghost.ledger.entries import Attempt, Outcome
@@ -79,15 +79,6 @@ def unseen_disk(case: Case) -> str | None:
     if case.slot in (case.status.writes or ()) and not isinstance(case.vm.monitor, QemuView):
         return "QEMU holds a disk in this slot, and only its monitor could tell which"
     return None
-
-
-@guard(Reason.SLOT_IN_USE)
-def other_disk_open(case: Case) -> str | None:
-    assert case.volume is not None
-    view = case.vm.monitor
-    file = view.attached.get(case.slot) if isinstance(view, QemuView) else None
-    is_other = file and is_another_volume(file, case.volume, case.vm, case.cluster)
-    return "QEMU has another volume open in this slot" if is_other else None
 
 
 @guard(Reason.UNKNOWN)
@@ -172,7 +163,7 @@ _TO_DELETE = (
     guards.vm_protected,
 )
 SET_AGAIN = Plan(
-    (*_FIRST, unseen_disk, other_disk_open, already_tried, *_LAST),
+    (*_FIRST, unseen_disk, guards.other_disk_open, already_tried, *_LAST),
     _set_again,
     needs_qemu=True,
     reads_region=True,
